@@ -1,0 +1,1 @@
+"""Pixels to embeddings: encoders, preprocessing, augmentation and contrastive training."""

@@ -1,0 +1,1 @@
+"""Embeddings to answers: splits, exemplars, heads, training, metrics, grouping and pages."""

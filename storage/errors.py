@@ -1,0 +1,23 @@
+"""The one error that users are meant to read."""
+
+from collections.abc import Sequence
+
+_SHOWN = 10
+
+
+class InputError(Exception):
+    """Something the user can mend. The message names the cause and the remedy."""
+
+
+def refuse(problems: Sequence[str]) -> None:
+    """Raise one error for all the problems, if there are any."""
+    if not problems:
+        return
+    more = [f"... and {len(problems) - _SHOWN} more."] if len(problems) > _SHOWN else []
+    raise InputError("\n".join([*problems[:_SHOWN], *more]))
+
+
+def require(condition: object, message: str) -> None:
+    """Check a setting. This is a ValueError so that pydantic adds the setting's place."""
+    if not condition:
+        raise ValueError(message)

@@ -1,0 +1,47 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+def need(present, reason):
+    """Skip where something is missing, except in CI, which must run everything."""
+    if not present:
+        (pytest.fail if os.environ.get("MIV_REQUIRE_SHARED") == "1" else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    need(folder.is_dir(), "needs ../shared, with the real frames and reference vectors")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("google-chrome")
+    need(chromium, "needs chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    """A page in real Chromium. The test fails on a console error or a network request."""
+    context = browser.new_context()
+    page = context.new_page()
+    faults = []
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    page.on("console", lambda line: faults.append(line.text) if line.type == "error" else None)
+    local = ("file:", "data:", "blob:")
+    page.on("request", lambda sent: None if sent.url.startswith(local) else faults.append(sent.url))
+    yield page
+    context.close()
+    assert faults == []
