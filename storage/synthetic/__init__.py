@@ -1,0 +1,1 @@
+"""Seeded synthetic capsule frames, so that the tool can be tried without data."""
