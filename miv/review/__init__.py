@@ -1,0 +1,1 @@
+"""The page on which a clinician confirms or corrects the groups."""
