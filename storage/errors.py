@@ -1,4 +1,4 @@
-"""The one error that users are meant to read."""
+"""The errors that users are meant to read."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,10 @@ _SHOWN = 10
 
 class InputError(Exception):
     """Something the user can mend. The message names the cause and the remedy."""
+
+
+class DamagedError(InputError):
+    """Stored data is missing, or differs from what was written."""
 
 
 def refuse(problems: Sequence[str]) -> None:

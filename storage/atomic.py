@@ -1,0 +1,71 @@
+"""Writes that a reader sees whole or not at all, wherever the writer dies."""
+
+import glob
+import os
+import shutil
+import uuid
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+UNFINISHED = ".unfinished"
+
+
+@contextmanager
+def replacing_file(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, which becomes `path` if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = _draft_of(path, path.parent)
+    try:
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_file(path: Path, data: bytes) -> None:
+    with replacing_file(path) as draft:
+        draft.write_bytes(data)
+
+
+@contextmanager
+def replacing_folder(
+    path: Path, *, ours: Collection[str] = (), scratch: Path | None = None
+) -> Iterator[Path]:
+    """Yield an empty folder, which becomes `path` if the block ends well.
+
+    An entry of the old folder that is neither written again nor named in `ours` is the user's, and
+    is carried over. Drafts lie in `scratch`, by default beside `path`. One writer at a time.
+    """
+    scratch = scratch or path.parent
+    previous = scratch / f".{path.name}.previous"
+    # No portable call swaps two folders, so a writer can die with the old one moved aside.
+    if previous.exists() and not path.exists():
+        previous.rename(path)
+    for stale in [previous, *scratch.glob(f".{glob.escape(path.name)}.{'?' * 8}{UNFINISHED}")]:
+        shutil.rmtree(stale, ignore_errors=True)
+    draft = _draft_of(path, scratch)
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        if path.exists():
+            _carry_over(path, draft, leave={*ours, *(entry.name for entry in draft.iterdir())})
+            path.rename(previous)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.rename(path)
+        shutil.rmtree(previous, ignore_errors=True)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _draft_of(path: Path, folder: Path) -> Path:
+    return folder / f".{path.name}.{uuid.uuid4().hex[:8]}{UNFINISHED}"
+
+
+def _carry_over(old: Path, new: Path, *, leave: Collection[str]) -> None:
+    def ignored(folder: str, _names: list[str]) -> Collection[str]:
+        return leave if Path(folder) == old else ()
+
+    shutil.copytree(old, new, symlinks=True, ignore=ignored, dirs_exist_ok=True)

@@ -1,0 +1,118 @@
+"""Where things lie in a workspace, and how runs share one."""
+
+import re
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from storage.errors import InputError
+
+_NAME = re.compile(r"\w([\w .+-]{0,98}[\w+-])?")
+
+
+def check_name(name: str, *, of: str) -> str:
+    """Return a study's or feature set's name, if it can name a folder."""
+    if not _NAME.fullmatch(name) or name.startswith("__") or name == "zarr.json":
+        raise InputError(
+            f"{name!r} cannot name a {of}. Start with a letter or digit, and use at most 100 "
+            "letters, digits, spaces and . + - _"
+        )
+    return name
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def at(cls, folder: str | Path) -> "Workspace":
+        root = Path(folder).expanduser().resolve()
+        if root.exists() and not root.is_dir():
+            raise InputError(f"The workspace {root} is a file. Name a folder.")
+        return cls(root)
+
+    @property
+    def store(self) -> Path:
+        return self.root / "features.zarr"
+
+    @property
+    def encoders(self) -> Path:
+        return self.root / "encoders"
+
+    @property
+    def extractions(self) -> Path:
+        return self.root / "extractions"
+
+    @property
+    def splits(self) -> Path:
+        return self.root / "splits"
+
+    @property
+    def fits(self) -> Path:
+        return self.root / "fits"
+
+    @property
+    def pretraining(self) -> Path:
+        return self.root / "pretraining"
+
+    @property
+    def plans(self) -> Path:
+        return self.root / "plans"
+
+    @property
+    def studies(self) -> Path:
+        return self.root / "studies"
+
+    @property
+    def scratch(self) -> Path:
+        """Unpublished work: drafts, and encoded frames that wait for the rest of their version."""
+        return self.root / "scratch"
+
+    def weights(self, weights_hash: str) -> Path:
+        return self.encoders / f"{weights_hash}.safetensors"
+
+    @contextmanager
+    def lock(self, name: str, *, tell: Callable[[str], None] | None = None) -> Iterator[None]:
+        """Hold a lock that the operating system frees when its holder dies."""
+        lock = FileLock(self.root / "locks" / f"{name}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            if tell:
+                tell("Waiting for another run that does the same work in this workspace.")
+            lock.acquire(poll_interval=0.2)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Mark the workspace as used by a run, which holds pruning off."""
+        mark = FileLock(self.root / "locks" / f"run-{uuid.uuid4().hex}.lock")
+        with self.lock("entry"):
+            mark.acquire()
+        try:
+            yield
+        finally:
+            mark.release()
+            Path(mark.lock_file).unlink(missing_ok=True)
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Keep runs out, or refuse if one is under way."""
+        with self.lock("entry"):
+            for path in (self.root / "locks").glob("run-*.lock"):
+                try:
+                    with FileLock(path, blocking=False):
+                        pass
+                except Timeout:
+                    raise InputError(
+                        f"A run is using {self.root}. Try again when it has ended."
+                    ) from None
+                path.unlink(missing_ok=True)
+            yield
