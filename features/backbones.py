@@ -1,0 +1,110 @@
+"""Building a network from a specification and its weights, all of which must fit."""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from features.settings import EncoderSpec
+from storage.errors import InputError
+
+PROJECTION = "simclr_projection."
+"""The prefix of the projection's weights, where they are saved beside a backbone's."""
+
+
+class MisfitError(InputError):
+    """Weights that do not belong to the architecture."""
+
+
+def build_backbone(spec: EncoderSpec, weights: Mapping[str, Tensor]) -> nn.Module:
+    """Build the network that maps (image, 3, size, size) to (image, width)."""
+    own = {name: weight for name, weight in weights.items() if not name.startswith(PROJECTION)}
+    return _timm_backbone(spec, own) if spec.architecture is None else _HubBackbone(spec, own)
+
+
+def backbone_weights(backbone: nn.Module) -> dict[str, Tensor]:
+    """Give the weights under the names that `build_backbone` takes."""
+    return (backbone.model if isinstance(backbone, _HubBackbone) else backbone).state_dict()
+
+
+def _timm_backbone(spec: EncoderSpec, weights: dict[str, Tensor]) -> nn.Module:
+    import timm
+
+    model: Any = timm.create_model(spec.model, num_classes=0)
+    configuration, size = model.pretrained_cfg, (spec.image_size, spec.image_size)
+    classifier = configuration.get("classifier") or ()
+    dropped = tuple(f"{n}." for n in ([classifier] if isinstance(classifier, str) else classifier))
+    weights = {name: weight for name, weight in weights.items() if not name.startswith(dropped)}
+
+    resize = configuration.get("fixed_input_size") and configuration["input_size"][1:] != size
+    if resize and not hasattr(model, "set_input_size"):
+        side = configuration["input_size"][1]
+        raise InputError(f"{spec.model} takes {side} pixels only. Set image_size: {side}.")
+    # Published weights fit the model's own size, and those that SimCLR trained fit ours.
+    if resize and any(_misfits(model, weights)):
+        model.set_input_size(img_size=size)
+    _refuse_misfits(spec.model, *_misfits(model, weights))
+    model.load_state_dict(weights)
+    if resize:
+        model.set_input_size(img_size=size)
+    return model
+
+
+def _misfits(model: nn.Module, weights: Mapping[str, Tensor]) -> tuple[set[str], ...]:
+    expected = model.state_dict()
+    reshaped = {
+        n for n in expected.keys() & weights.keys() if expected[n].shape != weights[n].shape
+    }
+    missing = {n for n in expected.keys() - weights.keys() if not n.endswith("num_batches_tracked")}
+    return missing, reshaped, weights.keys() - expected.keys()
+
+
+def _refuse_misfits(model: str, *misfits: Collection[str]) -> None:
+    faults = [
+        f"{len(names)} tensors {fault} (such as {min(names)})"
+        for names, fault in zip(misfits, ("missing", "of another shape", "unknown"), strict=False)
+        if names
+    ]
+    if faults:
+        raise MisfitError(
+            f"the weights do not fit {model}: {'; '.join(faults)}. "
+            "Set `model` to the architecture that they were saved from."
+        )
+
+
+class _HubBackbone(nn.Module):
+    """A transformers model's class token, or the mean of its last map or tokens."""
+
+    def __init__(self, spec: EncoderSpec, weights: dict[str, Tensor]) -> None:
+        super().__init__()
+        try:
+            import transformers
+        except ImportError:
+            raise InputError(
+                f"{spec.model} needs the transformers extra: pip install '.[transformers]'"
+            ) from None
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        configuration = transformers.AutoConfig.for_model(**json.loads(spec.architecture or ""))
+        self.model, loading = transformers.MODEL_MAPPING[type(configuration)].from_pretrained(
+            None,
+            config=configuration,
+            state_dict=weights,
+            dtype=torch.float32,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
+        missing = {name for name in loading["missing_keys"] if not name.startswith("pooler.")}
+        if len(missing) < len(loading["missing_keys"]):
+            self.model.pooler = None  # It would be random, and is not used.
+        _refuse_misfits(spec.model, missing, {entry[0] for entry in loading["mismatched_keys"]})
+        self._has_class_token = any("cls_token" in name for name in self.model.state_dict())
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        any_size = {"interpolate_pos_encoding": True} if self._has_class_token else {}
+        hidden = self.model(pixel_values=pixels, **any_size).last_hidden_state
+        if hidden.ndim == 4:
+            return hidden.mean((2, 3))
+        return hidden[:, 0] if self._has_class_token else hidden.mean(1)

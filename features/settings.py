@@ -1,0 +1,87 @@
+"""What decides an encoder's output, and how SimCLR trains one. Plain records, with no pydantic."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from storage.errors import require
+from storage.identity import fingerprint
+
+Precision = Literal["float32", "bfloat16", "float16"]
+Optimiser = Literal["lars", "adamw"]
+TRANSFORMERS = "transformers:"
+"""Put before a Hub name or a folder, this loads the model with transformers instead of timm."""
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """Everything that decides an embedding, apart from the frame."""
+
+    model: str
+    weights: str
+    """The hash of the tensors."""
+    image_size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    interpolation: str
+    precision: Precision
+    projection: bool = False
+    """The embedding is the output of SimCLR's projection, not of the backbone."""
+    architecture: str | None = None
+    """A transformers model's configuration, as JSON."""
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "EncoderSpec":
+        """Rebuild a specification that was stored as JSON."""
+        return cls(**{**record, "mean": tuple(record["mean"]), "std": tuple(record["std"])})
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self)
+
+
+@dataclass(frozen=True)
+class ViewSettings:
+    least_area: float = 0.4
+    """A crop holds at least this share of the frame."""
+    rotation: float = 180
+    """The largest turn, in degrees."""
+    jitter: float = 0.4
+    """The strength of brightness, contrast and saturation; hue moves a quarter as much."""
+    jitter_chance: float = 0.8
+    grey_chance: float = 0.2
+    blur_chance: float = 0.5
+
+    def __post_init__(self) -> None:
+        require(0 < self.least_area <= 1, "least_area must be above 0 and at most 1")
+        require(0 <= self.rotation <= 180, "rotation must be from 0 to 180")
+        for name in ("jitter", "jitter_chance", "grey_chance", "blur_chance"):
+            require(0 <= getattr(self, name) <= 1, f"{name} must be from 0 to 1")
+
+
+@dataclass(frozen=True)
+class SimclrSettings:
+    epochs: int = 200
+    patience: int = 20
+    """Stop after this many epochs without a better held-out loss."""
+    held_out_share: float = 0.1
+    """The share of the non-test patients whose fixed views decide when to stop."""
+    batch_size: int = 64
+    temperature: float = 0.5
+    warmup_epochs: int = 10
+    lars_rate: float = 0.3
+    """LARS runs at this rate × batch_size / 256."""
+    lars_momentum: float = 0.9
+    lars_decay: float = 1e-6
+    adamw_rate: float = 3e-4
+    adamw_decay: float = 0.05
+    final_rate: float = 1e-5
+    views: ViewSettings = ViewSettings()
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "patience", "temperature", "lars_rate", "lars_decay", "adamw_rate"):
+            require(getattr(self, name) > 0, f"{name} must be positive")
+        for name in ("warmup_epochs", "lars_momentum", "adamw_decay", "final_rate"):
+            require(getattr(self, name) >= 0, f"{name} must not be negative")
+        require(2 <= self.batch_size <= 8192, "batch_size must be from 2 to 8192")
+        require(0 < self.held_out_share < 1, "held_out_share must lie between 0 and 1")
