@@ -1,0 +1,1 @@
+"""From verdicts on single frames to a count of unique polyps."""

@@ -1,0 +1,89 @@
+"""Groups from pair scores, and how a grouping compares with the truth."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import squareform
+
+from miv.metrics import auc
+
+
+class Dendrogram:
+    """Complete linkage: every two detections of a group score at least the threshold.
+
+    So A never joins C merely through a B that resembles both.
+    """
+
+    def __init__(self, score: np.ndarray) -> None:
+        """score: (detection, detection), symmetric."""
+        self._top = float(score.max())
+        distance = squareform(self._top - score, checks=False)
+        self._tree = linkage(distance, method="complete") if len(score) > 1 else np.empty((0, 4))
+
+    @property
+    def merge_scores(self) -> np.ndarray:
+        """The thresholds at which the groups change, from the first merge to the last."""
+        return self._top - self._tree[:, 2]
+
+    def groups(self, threshold: float) -> np.ndarray:
+        """Number each detection's group from 0."""
+        if not len(self._tree):
+            return np.zeros(1, dtype=int)
+        # The margin makes a threshold from `merge_scores` include its own merge despite rounding.
+        return fcluster(self._tree, self._top - threshold + 1e-9, criterion="distance") - 1
+
+
+class ScoredExamination(NamedTuple):
+    polyp: np.ndarray  # (detection,): the truth, numbered from 0.
+    score: np.ndarray  # (detection, detection)
+
+    @property
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each pair shows one polyp, and its score."""
+        a, b = np.triu_indices(len(self.polyp), 1)
+        return self.polyp[a] == self.polyp[b], self.score[a, b]
+
+
+class Tally(NamedTuple):
+    polyps: int
+    groups: int
+    hidden: int
+    """Polyps left over when as many as possible are each given another group that holds them."""
+    duplicates: int
+    """Pairs of detections that show one polyp."""
+    found: int
+
+
+def tally(polyp: np.ndarray, group: np.ndarray) -> Tally:
+    table = np.zeros((polyp.max() + 1, group.max() + 1), dtype=int)
+    np.add.at(table, (polyp, group), 1)
+    shown = (table > 0)[linear_sum_assignment(table > 0, maximize=True)].sum()
+
+    def pairs(counts: np.ndarray) -> int:
+        return int((counts * (counts - 1) // 2).sum())
+
+    return Tally(*table.shape, int(len(table) - shown), pairs(table.sum(1)), pairs(table))
+
+
+def pooled_pairs(examinations: Sequence[ScoredExamination]) -> tuple[np.ndarray, np.ndarray]:
+    same, score = zip(*(examination.pairs for examination in examinations), strict=True)
+    return np.concatenate(same), np.concatenate(score)
+
+
+def counting_figures(
+    examinations: Sequence[ScoredExamination], threshold: float
+) -> dict[str, float]:
+    """NaN stands for a figure that these examinations cannot define."""
+    each = pd.DataFrame(tally(e.polyp, Dendrogram(e.score).groups(threshold)) for e in examinations)
+    total = each.sum()
+    return {
+        "pair_auc": auc(*pooled_pairs(examinations)),
+        "polyps_hidden": float(total["hidden"] / total["polyps"]),
+        "duplicates_found": float(total["found"] / (total["duplicates"] or np.nan)),
+        "exact_count_rate": float((each["groups"] == each["polyps"]).mean()),
+        "fragmentation_rate": float((each["groups"] / each["polyps"]).mean()),
+    }

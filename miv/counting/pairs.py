@@ -1,0 +1,67 @@
+"""A score for every pair of one patient's detections."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from miv.exemplars import PADDING
+from miv.head import Frames, Head
+from miv.scoring import transform_rows
+
+MOST_FRAMES = 8
+"""A longer detection stands by this many evenly spaced frames, the largest bag of the presets."""
+
+_BLOCK_QUERIES = 16
+_BLOCK_BAGS = 16
+
+
+class PairScores(NamedTuple):
+    score: np.ndarray  # (detection, detection): symmetric, on the scale of the head's logit.
+    best_member: np.ndarray  # (detection, detection): a's frame in the closest pair with b.
+
+
+@torch.no_grad()
+def score_pairs(head: Head, embeddings: Tensor, detections: Sequence[np.ndarray]) -> PairScores:
+    """Average the logit over one detection's frames as queries, and then over both directions.
+
+    embeddings: (row, width). Each detection is given by its rows.
+    """
+    sizes = np.array([len(rows) for rows in detections])
+    frames = transform_rows(head, embeddings, np.concatenate(detections))
+    real = np.arange(sizes.max()) < sizes[:, None]
+    bags = np.full(real.shape, PADDING)
+    bags[real] = np.arange(sizes.sum())
+
+    logit = _all_logits(head, frames, torch.from_numpy(bags).to(embeddings.device))
+    directed = np.add.reduceat(logit, bags[:, 0], dtype=np.float64) / sizes[:, None]
+    unit = normalize(frames.normalised[0], dim=1).numpy(force=True)
+    return PairScores((directed + directed.T) / 2, _best_members(unit, bags))
+
+
+def _all_logits(head: Head, frames: Frames, bags: Tensor) -> np.ndarray:
+    """Score every frame against every bag, in blocks that fit a core's cache: (frame, bag)."""
+    queries = torch.arange(frames.normalised.shape[1], device=bags.device)
+    scale = 1 if bags.is_cpu else 16
+    rows = [
+        torch.cat(
+            [
+                head.compare(frames, asked[None, :, None], b.clamp(min=0), b != PADDING).logit[0]
+                for b in bags[None, None].split(_BLOCK_BAGS * scale, dim=2)
+            ],
+            dim=1,
+        )
+        for asked in queries.split(_BLOCK_QUERIES * scale)
+    ]
+    return torch.cat(rows).numpy(force=True)
+
+
+def _best_members(unit: np.ndarray, bags: np.ndarray) -> np.ndarray:
+    def against_all(own: np.ndarray) -> np.ndarray:
+        similarity = unit[own[own != PADDING]] @ unit.T
+        return np.maximum.reduceat(similarity, bags[:, 0], axis=1).argmax(0)
+
+    return np.stack([against_all(own) for own in bags])

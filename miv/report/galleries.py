@@ -1,0 +1,89 @@
+"""A model's right and wrong answers on the test set, each as a query beside its bag."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.special import expit
+
+from miv.exemplars import PADDING
+from miv.results import Model, Results
+from storage.errors import InputError
+from storage.images import thumbnail_uri
+
+OUTCOMES = {
+    "True positives": (True, True),
+    "False negatives": (True, False),
+    "False positives": (False, True),
+    "True negatives": (False, False),
+}
+"""The label, and what the model said."""
+
+_EXAMPLES = 3
+_SIDE = 160
+
+
+@dataclass(frozen=True)
+class Picture:
+    uri: str
+    patient: str
+    polyp: str
+    frame: int
+
+
+@dataclass(frozen=True)
+class Example:
+    probability: float
+    query: Picture
+    bag: list[tuple[Picture, float]]
+    """Each member, and the attention on it."""
+
+
+@dataclass(frozen=True)
+class Gallery:
+    title: str
+    model: Model
+    counts: dict[str, int]
+    examples: dict[str, list[Example]] | None
+    """None when the images are out of reach."""
+
+
+def make_gallery(title: str, results: Results, model: Model) -> Gallery:
+    logit, labels = model.best_fit.test_logit, results.test.labels
+    surest_first = np.argsort(-np.abs(logit), kind="stable")
+    outcomes = {
+        name: surest_first[((labels == label) & ((logit >= 0) == said))[surest_first]]
+        for name, (label, said) in OUTCOMES.items()
+    }
+    counts = {name: len(exemplars) for name, exemplars in outcomes.items()}
+    try:
+        examples = {
+            name: [_example(results, model, exemplar) for exemplar in _varied(results, exemplars)]
+            for name, exemplars in outcomes.items()
+        }
+    except InputError:
+        return Gallery(title, model, counts, None)
+    return Gallery(title, model, counts, examples)
+
+
+def _varied(results: Results, exemplars: np.ndarray) -> np.ndarray:
+    """Take the first few whose queries show different polyps."""
+    queries = results.frames.iloc[results.test.query[exemplars // 2]]
+    return exemplars[~queries.duplicated(["patient_id", "polyp_id"]).to_numpy()][:_EXAMPLES]
+
+
+def _example(results: Results, model: Model, exemplar: int) -> Example:
+    def picture(row: int) -> Picture:
+        frame = results.frames.iloc[row]
+        uri = thumbnail_uri(Path(frame["path"]), side=_SIDE, frame_hash=frame["frame_hash"])
+        return Picture(uri, frame["patient_id"], frame["polyp_id"], frame["frame"])
+
+    pair, side = divmod(exemplar, 2)
+    members = zip(
+        results.test.bags[pair, side], model.best_fit.test_attention[exemplar], strict=True
+    )
+    return Example(
+        float(expit(model.best_fit.test_logit[exemplar])),
+        picture(results.test.query[pair]),
+        [(picture(row), float(attention)) for row, attention in members if row != PADDING],
+    )

@@ -1,0 +1,103 @@
+"""Putting the report together."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from miv import tables
+from miv.metrics import Interval
+from miv.report import findings, plots
+from miv.report.galleries import Gallery, make_gallery
+from miv.results import Results
+from storage.feature_set import Encoded
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What the report says of where the results came from."""
+
+    name: str
+    cohort: str
+    feature_sets: Mapping[str, Mapping[str, Any]]
+    """Each set's record in the store, with its `version`."""
+    pretrainings: Mapping[str, Mapping[str, Any]]
+    """The losses of each SimCLR set's run."""
+
+
+def render_report(results: Results, encoded: Encoded, provenance: Provenance) -> str:
+    """Render one self-contained page. `encoded` is the headline's feature set."""
+    model, labels = results.headline, results.test.labels
+    headline, logit = findings.model_standing(results, model), model.best_fit.test_logit
+    controls, encoders = (
+        findings.control_standings(results, encoded),
+        findings.rival_encoders(results),
+    )
+    several = np.bincount(results.design.polyps.patient) > 1
+    owners = results.frames.groupby("frame_hash")["patient_id"].nunique()
+    histories = provenance.pretrainings
+    return _template().render(
+        provenance=provenance,
+        results=results,
+        settings=results.design.settings,
+        cohort=findings.cohort_counts(results),
+        patients_with_several=int(several.sum()),
+        shared_images=int((owners > 1).sum()),
+        headline=headline,
+        accuracy={
+            "all": results.bootstrap.accuracy(logit),
+            "within": results.bootstrap.accuracy(logit, results.within_patient),
+            "cross": results.bootstrap.accuracy(logit, ~results.within_patient),
+        },
+        controls=controls,
+        near=findings.NEAR,
+        rival_heads=findings.rival_heads(results),
+        rival_encoders=encoders,
+        plots={
+            "roc": plots.roc_plot(labels, headline, [control.standing for control in controls]),
+            "roc_encoders": encoders and plots.roc_plot(labels, headline, encoders),
+            "calibration": plots.calibration_plot(labels, logit),
+            "training": plots.training_plot(model),
+            "pretraining": histories and plots.pretraining_plot(histories),
+            "heads": plots.heads_plot(results.table),
+        },
+        galleries=_galleries(results, set(histories)),
+        columns=tables.COLUMNS,
+        legend=tables.LEGEND,
+        tables=tables.paper_tables(results.table),
+        published=tables.paper_tables(published_results()),
+    )
+
+
+def published_results() -> pd.DataFrame:
+    """The 136 rows of Sharma et al. (arXiv 2601.14771), tables 2 to 9, laid out as results.csv."""
+    with (files("miv.report") / "published_results.csv").open() as file:
+        return pd.read_csv(file)
+
+
+def _galleries(results: Results, simclr: set[str]) -> list[Gallery]:
+    kinds = {
+        "The best pretrained model": [m for m in results.models if m.features not in simclr],
+        "The best SimCLR model": [m for m in results.models if m.features in simclr],
+    }
+    return [make_gallery(t, results, results.best(models)) for t, models in kinds.items() if models]
+
+
+def _template() -> Any:
+    environment = Environment(
+        loader=PackageLoader("miv.report", "."), autoescape=True, undefined=StrictUndefined
+    )
+    environment.filters |= {"figure": tables.figure, "interval": _interval, "count": "{:,}".format}
+    return environment.get_template("report.html.j2")
+
+
+def _interval(interval: Interval, form: str = "{:.3f}") -> str:
+    if math.isnan(interval.value):
+        return "n/a"
+    value, low, high = (form.format(number).replace("-", "−") for number in interval)
+    return f"{value} (no interval)" if math.isnan(interval.low) else f"{value} ({low} to {high})"

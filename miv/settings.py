@@ -1,0 +1,129 @@
+"""The method's settings. They are plain records, so that the numerical code needs no pydantic."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from storage.errors import require
+
+Pooling = Literal["mean", "max", "vema", "dba_l1", "dba_l2"]
+ATTENTION_POOLINGS = ("vema", "dba_l1", "dba_l2")
+POOLING_NAMES = {
+    "mean": "Mean",
+    "max": "Max",
+    "vema": "VEMA",
+    "dba_l1": "DBA-L1",
+    "dba_l2": "DBA-L2",
+}
+
+
+@dataclass(frozen=True)
+class SplitSettings:
+    folds: int = 5
+    """Cross-validation folds, by patient."""
+    test_share: float = 0.2
+    """The share of patients held out as the test set."""
+    seed: int = 0
+    """Another seed or test share deals a new split, with other test patients."""
+    file: str | None = None
+    """Your own table of patient_id and split, in place of the three settings above."""
+
+    def __post_init__(self) -> None:
+        require(2 <= self.folds <= 100, "folds must be from 2 to 100")
+        require(0 < self.test_share < 1, "test_share must lie between 0 and 1, such as 0.2")
+        require(self.seed >= 0, "seed must not be negative")
+
+
+@dataclass(frozen=True)
+class ExemplarSettings:
+    per_polyp: int | None = None
+    """Positives per polyp, and as many negatives. Null gives a small cohort about 400 in all."""
+    frames_per_polyp: int | None = None
+    """Take this many evenly spaced frames and leave out shorter polyps. Null takes all."""
+    query: Literal["any", "inner"] = "any"
+    """Which frames may be the query; inner excludes the first and the last."""
+    bag_sizes: tuple[int, int] = (1, 8)
+    """The fewest and most frames in a bag, where the polyp has that many."""
+    negative_bags: Literal["single", "mixed"] = "single"
+    """A negative bag shows one other polyp, or frames sampled across the other polyps."""
+
+    def __post_init__(self) -> None:
+        fewest, most = self.bag_sizes
+        require(1 <= fewest <= most <= 64, "bag_sizes must be [fewest, most], from 1 to 64")
+        require(
+            self.per_polyp is None or 1 <= self.per_polyp <= 1000, "per_polyp must be 1 to 1000"
+        )
+        least = 3 if self.query == "inner" else 2
+        enough = self.frames_per_polyp is None or self.frames_per_polyp >= least
+        require(enough, f"frames_per_polyp must be at least {least}")
+
+
+@dataclass(frozen=True)
+class TransformSettings:
+    channels: int = 512
+    """The width C that every embedding is mapped to."""
+    dropout: float = 0.3
+    groups: int = 8
+    """Groups of the group norm."""
+    alpha: float = 8.0
+    """The logit's channel weights start at alpha / C."""
+    bias: float = -3.0
+    """Where the logit's bias starts. Unrelated frames agree by about 0, and it moves slowly."""
+
+    def __post_init__(self) -> None:
+        require(8 <= self.channels <= 4096, "channels must be from 8 to 4096")
+        require(self.channels % 4 == 0, "channels must be a multiple of 4")
+        require(self.groups > 0 and self.channels % self.groups == 0, "groups must divide channels")
+        require(0 <= self.dropout < 1, "dropout must be from 0 to below 1")
+        require(self.alpha > 0, "alpha must be positive")
+
+
+@dataclass(frozen=True)
+class HeadSettings:
+    pooling: Pooling
+    heads: int | None = None
+    """Attention heads; None for mean and max."""
+    transform: TransformSettings = TransformSettings()
+
+    def __post_init__(self) -> None:
+        channels = self.transform.channels
+        if self.pooling in ATTENTION_POOLINGS:
+            divides = self.heads is not None and self.heads > 0 and channels % (2 * self.heads) == 0
+            require(
+                divides, f"{self.heads} heads do not divide {channels} channels into even parts"
+            )
+        else:
+            require(self.heads is None, f"{self.pooling} pooling has no attention heads")
+
+    @property
+    def label(self) -> str:
+        return POOLING_NAMES[self.pooling] + (f", h = {self.heads}" if self.heads else "")
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    epochs: int = 50
+    """The most epochs of a fit."""
+    patience: int = 10
+    """Stop after this many epochs without a better validation loss."""
+    halve_after: int = 3
+    """Halve the rate after this many epochs without a better validation loss."""
+    rate: float = 1e-4
+    """RMSprop's learning rate."""
+    batch_size: int = 64
+    """Exemplars in a batch: half positive, half negative."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the matrix products in training; auto is bfloat16 where the device computes in it."""
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "patience", "halve_after", "rate"):
+            require(getattr(self, name) > 0, f"{name} must be positive")
+        require(self.batch_size in range(2, 4097, 2), "batch_size must be even, from 2 to 4096")
+
+
+@dataclass(frozen=True)
+class CountingSettings:
+    hidden_share: float = 0.02
+    """The share of polyps that merging may hide, on examinations of validation patients."""
+
+    def __post_init__(self) -> None:
+        require(0 <= self.hidden_share <= 0.5, "hidden_share must be from 0 to 0.5, such as 0.02")
