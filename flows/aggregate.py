@@ -1,0 +1,119 @@
+"""The `aggregate` flow: finished fits become tables, a report and a matcher."""
+
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+from prefect.artifacts import create_markdown_artifact
+from pydantic import Field
+
+from flows.config import Config
+from flows.job import DEFAULT_WORKSPACE, WorkspaceParameter
+from flows.progress import tell, warn
+from flows.runs import artifact_key, pipeline_flow
+from flows.study_plan import FitPlan
+from miv.design import Design
+from miv.results import Model, Results
+from miv.tables import as_latex, as_markdown
+from storage.atomic import replacing_folder
+from storage.feature_set import FeatureSet, read_all
+from storage.feature_store import FeatureStore
+from storage.fits import load_scores
+from storage.identity import fingerprint
+from storage.matchers import MatcherFiles
+from storage.pretrainings import pretraining_of
+from storage.studies import StudyRecord, is_sealed, seal, trained_plan
+from storage.tables import write_table
+from storage.workspace import Workspace
+
+
+@pipeline_flow
+def aggregate(
+    workspace: WorkspaceParameter = DEFAULT_WORKSPACE,
+    name: Annotated[str, Field(description="The study, whose fits `train` has run.")] = "quick",
+) -> Path:
+    """Write a trained study's tables, report and matcher. Returns the study's folder."""
+    place = Workspace.at(workspace)
+    plan, folder = trained_plan(place, name), place.studies / name
+    with place.in_use(), place.lock(f"study-{name}", tell=tell):
+        record = StudyRecord.read(plan)
+        key = _contents_key(record)
+        if is_sealed(folder, key):
+            tell(f"The study {name} is up to date.")
+        else:
+            tell("Writing the tables, the report and the matcher.")
+            with replacing_folder(folder, scratch=place.scratch / "studies") as draft:
+                _write_study(place, name, record, draft)
+                seal(draft, key)
+        tables = (folder / "tables.md").read_text(encoding="utf-8")
+        warnings = MatcherFiles.open(folder / "matcher").description["warnings"]
+    create_markdown_artifact(tables, artifact_key("results", name), f"Results of the study {name}")
+    for warning in warnings:
+        warn(warning)
+    return folder
+
+
+def _contents_key(record: StudyRecord) -> str:
+    """All that a study's folder depends on, including which images the galleries can reach."""
+    reachable = [Path(path).is_file() for path in record.frames["path"]]
+    made_from = (record.cohort, record.settings, record.versions, record.splits)
+    return fingerprint(version("polyp-miv"), made_from, record.frames.to_csv(), reachable)
+
+
+def _write_study(workspace: Workspace, name: str, record: StudyRecord, folder: Path) -> None:
+    # These take seconds to import, which a study that is up to date need not wait for.
+    from flows.export import export_matcher
+    from miv.predictions import write_predictions
+    from miv.report.page import Provenance, render_report
+
+    config, store = Config.model_validate(record.settings), FeatureStore.open(workspace.store)
+    sets = {features: store[f"{features}/{made}"] for features, made in record.versions.items()}
+    plans = {n: FitPlan.of(n, made, record.splits, config) for n, made in record.versions.items()}
+    results = _gather(workspace, record, config, plans)
+    chosen = results.headline
+    encoded = read_all(sets[chosen.features])
+
+    record.write(folder)
+    write_table(results.table, folder / "results.csv")
+    write_predictions(results, folder / "predictions.parquet")
+    (folder / "tables.md").write_text(as_markdown(results.table), encoding="utf-8")
+    (folder / "tables.tex").write_text(as_latex(results.table), encoding="utf-8")
+    provenance = Provenance(
+        name,
+        "/".join(Path(record.cohort).parts[-2:]),
+        {features: s.provenance | {"version": s.version} for features, s in sets.items()},
+        _pretrainings(workspace, sets),
+    )
+    (folder / "report.html").write_text(
+        render_report(results, encoded, provenance), encoding="utf-8"
+    )
+    export_matcher(
+        workspace,
+        results,
+        encoded.embedding,
+        folder / "matcher",
+        study=name,
+        encoder=sets[chosen.features].provenance["encoder"],
+        fits={fold: plans[chosen.features].key(chosen.head, fold) for fold in chosen.fits},
+        hidden_share=config.counting.hidden_share,
+    )
+
+
+def _gather(
+    workspace: Workspace, record: StudyRecord, config: Config, plans: Mapping[str, FitPlan]
+) -> Results:
+    models = [
+        Model(features, head, {f: load_scores(workspace, plan.key(head, f)) for f in plan.folds})
+        for features, plan in plans.items()
+        for head in config.heads
+    ]
+    design = Design(record.frames, record.splits, config.exemplars, config.seed)
+    return Results(design, record.frames, models)
+
+
+def _pretrainings(workspace: Workspace, sets: Mapping[str, FeatureSet]) -> dict[str, Any]:
+    runs = {
+        n: pretraining_of(workspace, s.provenance["encoder"]["weights"]) for n, s in sets.items()
+    }
+    return {name: run.result() for name, run in runs.items() if run}

@@ -1,0 +1,1 @@
+"""The `miv` command. Each command imports what it needs when it runs, so help is instant."""

@@ -1,0 +1,82 @@
+"""The commands that use a finished matcher."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from flows.cli import options, terminal
+
+
+def identify(
+    detections: Annotated[
+        Path, Argument(help="A table of patient_id, detection_id, frame, path; or a folder.")
+    ],
+    matcher: options.Matcher,
+    out: options.Out,
+    hidden_share: options.HiddenShare = None,
+    device: options.Device = "auto",
+) -> None:
+    """Count each patient's unique polyps, and write a page to review the groups."""
+    from flows.api import prefect_api
+    from storage.cohort import read_detections
+    from storage.matchers import MatcherFiles
+
+    # What can be refused without a server is refused before one starts.
+    source, files = read_detections(detections).source, MatcherFiles.open(matcher.absolute())
+    with prefect_api(meanwhile=lambda: import_module("flows.matcher")):
+        from flows.identify import identify
+
+        folder = identify(str(source), str(files.folder), str(out.absolute()), hidden_share, device)
+    terminal.show_counts(folder)
+    terminal.show_files(Counts=folder / "counts.csv", Review=folder / "review.html")
+
+
+def verify(
+    query: Annotated[Path, Argument(help="The frame in question.")],
+    bag_frames: Annotated[list[Path], Argument(help="Frames of one polyp.")],
+    matcher: options.Matcher,
+    device: options.Device = "auto",
+) -> None:
+    """Give the probability that a query shows the bag's polyp, and the attention on each member."""
+    from flows import Matcher
+
+    verdict = Matcher.load(matcher, device=device).verify(query, bag_frames)
+    terminal.say(
+        f"Probability of the same polyp: {verdict.probability:.3f}\n\nattention  bag frame"
+    )
+    for path, attention in zip(bag_frames, verdict.attention, strict=True):
+        terminal.say(f"{attention:9.3f}  {path}")
+
+
+def apply_review(
+    decisions: Annotated[Path, Argument(help="decisions.json, as downloaded from review.html.")],
+    result: Annotated[Path, Option(help="The folder that `miv identify` wrote.")],
+    out: options.Out,
+) -> None:
+    """Turn a reader's decisions into corrected counts, and a cohort to train on."""
+    from flows.progress import warn
+    from flows.review import COHORT, apply_review
+
+    reviewed = apply_review(decisions, result, out)
+    terminal.show_table(reviewed.counts)
+    terminal.show_files(Counts=out / "counts.csv")
+    if len(reviewed.cohort):
+        terminal.show_files(Cohort=out / COHORT)
+    else:
+        warn("No patient was confirmed or corrected, so there is no cohort to train on.")
+
+
+def evaluate(
+    cohort: options.Cohort,
+    matcher: options.Matcher,
+    out: options.Out,
+    hidden_share: options.HiddenShare = None,
+    device: options.Device = "auto",
+) -> None:
+    """Score a finished matcher on another labelled cohort."""
+    from flows.evaluate import evaluate
+
+    terminal.show_table(evaluate(cohort, matcher, out, hidden_share=hidden_share, device=device))
+    terminal.show_files(Figures=out / "figures.csv")

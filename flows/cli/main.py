@@ -1,0 +1,62 @@
+"""The entry point: the commands, and how a failure reaches the user."""
+
+import os
+import sys
+from typing import Annotated
+
+from typer import Context, Exit, Option, Typer
+
+from flows.cli import counting, demo, service, store, studies
+from flows.progress import terminal
+from storage.errors import InputError
+
+app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+_PANELS = {
+    "Train a matcher": [
+        demo.demo,
+        studies.run,
+        studies.pretrain,
+        studies.extract,
+        studies.train,
+        studies.report,
+    ],
+    "Count polyps": [counting.identify, counting.verify, counting.apply_review, counting.evaluate],
+    "Operate": [service.serve],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.add_typer(store.commands, name="store", rich_help_panel="Operate")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"polyp-miv {version('polyp-miv')}")
+        raise Exit
+
+
+@app.callback()
+def _start(
+    context: Context,
+    _version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Count the unique polyps in a colon capsule video. Research software, no medical device."""
+    terminal.quiet = False
+    if context.invoked_subcommand != "serve":
+        # Prefect's log still reaches its server. Here it would bury the progress and the errors.
+        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+
+
+def main() -> None:
+    try:
+        app()
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        print(f"Error: {error}. Finished work is kept: mend this and run again.", file=sys.stderr)
+        sys.exit(2)

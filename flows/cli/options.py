@@ -1,0 +1,26 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Cohort = Annotated[
+    Path,
+    Argument(help="A table of patient_id, polyp_id, frame, path; or a folder patient/polyp/*.jpg."),
+]
+Preset = Annotated[str, Option(help="quick, or paper for the whole published grid.")]
+Config = Annotated[Path | None, Option(help="A YAML file of settings that override the preset.")]
+Workspace = Annotated[Path, Option(help="The folder for the feature store and the studies.")]
+Name = Annotated[str | None, Option(help="The study's name. By default, the preset's.")]
+Matcher = Annotated[Path, Option(help="A matcher's folder: WORKSPACE/studies/NAME/matcher.")]
+Out = Annotated[Path, Option(help="A new folder, or an earlier result to replace.")]
+Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
+HiddenShare = Annotated[
+    float | None,
+    Option(
+        help="The share of polyps that merging may hide, such as 0.02. By default, the matcher's."
+    ),
+]
+
+WORKSPACE = Path("workspace")

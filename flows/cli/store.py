@@ -1,0 +1,71 @@
+"""`miv store`: looking after a workspace."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+from flows.cli import options, terminal
+from flows.progress import counted
+
+commands = Typer(help="List, verify or prune the feature store.", no_args_is_help=True)
+
+
+@commands.command("list")
+def list_versions(workspace: options.Workspace = options.WORKSPACE) -> None:
+    """List every version of every feature set. A star marks each set's current one."""
+    from storage import FeatureStore
+    from storage.workspace import Workspace
+
+    listed = FeatureStore.open(Workspace.at(workspace).store).list()
+    listed["version"] += listed["current"].map({True: " *", False: "  "}).astype(str)
+    listed["created"] = [created[:16].replace("T", " ") for created in listed["created"]]
+    terminal.show_table(listed[["features", "version", "created", "frames", "width", "cohort"]])
+
+
+@commands.command()
+def verify(workspace: options.Workspace = options.WORKSPACE) -> None:
+    """Read every stored value, and find missing or altered chunks."""
+    from storage.errors import refuse
+    from storage.maintenance import verify_store
+    from storage.workspace import Workspace
+
+    faults = verify_store(Workspace.at(workspace))
+    for version, own in faults.items():
+        terminal.say(f"{version}: {'DAMAGED' if own else 'sound'}")
+    refuse([fault for own in faults.values() for fault in own])
+
+
+@commands.command()
+def prune(
+    workspace: options.Workspace = options.WORKSPACE,
+    yes: Annotated[
+        bool, Option("--yes", help="Remove it. Without this, only say what would go.")
+    ] = False,
+) -> None:
+    """Remove old versions, fits and weights that no study uses."""
+    from flows.study_plan import used_fits
+    from storage import FeatureStore
+    from storage.maintenance import remove, size_of, unused_paths
+    from storage.workspace import Workspace
+
+    place = Workspace.at(workspace)
+    FeatureStore.open(place.store)
+    with place.alone():
+        paths = unused_paths(place, used_fits=used_fits(place))
+        kinds: dict[Path, list[int]] = defaultdict(list)
+        for path in paths:
+            kinds[path if path.is_relative_to(place.store) else path.parent].append(size_of(path))
+            if yes:
+                remove(place, path)
+    for where, sizes in kinds.items():
+        what = (
+            "" if where.is_relative_to(place.store) else f"{counted(len(sizes), 'unused file')} in "
+        )
+        verb = "Removed" if yes else "Would remove"
+        terminal.say(f"{verb} {what}{where.relative_to(place.root)} ({sum(sizes) / 1e6:,.1f} MB)")
+    if not paths:
+        terminal.say("Nothing to remove.")
+    elif not yes:
+        terminal.say("Pass --yes to remove these.")

@@ -1,0 +1,138 @@
+"""The commands that make a study. Each calls the flow that a deployment would."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from flows.cli import options, terminal
+
+if TYPE_CHECKING:
+    from flows.job import Job
+
+
+def run(
+    cohort: options.Cohort,
+    preset: options.Preset = "quick",
+    config: options.Config = None,
+    workspace: options.Workspace = options.WORKSPACE,
+    name: options.Name = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the plan, and do nothing.")] = False,
+) -> None:
+    """Run a whole study, from frames to a report and a matcher. Finished work is reused."""
+    job = _job(cohort, preset, config, workspace, name)
+    if dry_run:
+        from flows.dry_run import plan_study
+
+        terminal.show_plan(plan_study(job))
+        return
+    with _server(job):
+        from flows.study import study
+
+        folder = study(**job.parameters)
+    terminal.show_study(folder)
+
+
+def pretrain(
+    cohort: options.Cohort,
+    preset: options.Preset = "quick",
+    config: options.Config = None,
+    workspace: options.Workspace = options.WORKSPACE,
+    name: options.Name = None,
+) -> None:
+    """Train encoders with SimCLR. A stopped run resumes from its last epoch."""
+    job = _job(cohort, preset, config, workspace, name)
+    with _server(job):
+        from flows.pretrain import pretrain
+
+        weights = pretrain(**job.parameters)
+    for features, file in weights.items():
+        terminal.say(f"{features}: {file}")
+
+
+def extract(
+    cohort: options.Cohort,
+    preset: options.Preset = "quick",
+    config: options.Config = None,
+    workspace: options.Workspace = options.WORKSPACE,
+    name: options.Name = None,
+) -> None:
+    """Encode the cohort's frames into the feature store."""
+    job = _job(cohort, preset, config, workspace, name)
+    with _server(job):
+        from flows.extract import extract
+        from storage import FeatureStore
+
+        versions = extract(**job.parameters)
+    listed = FeatureStore.open(job.workspace.store).list()
+    made = listed[listed["version"] == listed["features"].map(versions)]
+    terminal.show_table(made[["features", "version", "frames", "width", "model", "precision"]])
+    terminal.show_files(Store=job.workspace.store)
+
+
+def train(
+    cohort: options.Cohort,
+    preset: options.Preset = "quick",
+    config: options.Config = None,
+    workspace: options.Workspace = options.WORKSPACE,
+    name: options.Name = None,
+) -> None:
+    """Fit the heads on stored embeddings, and write the results. No image is needed."""
+    from flows.api import prefect_api
+
+    job = _job(cohort, preset, config, workspace, name)
+    with prefect_api(meanwhile=lambda: import_module("flows.train")):
+        from flows.aggregate import aggregate
+        from flows.train import train
+
+        train(**job.parameters)
+        folder = aggregate(str(job.workspace.root), job.name)
+    terminal.show_study(folder)
+
+
+def report(
+    cohort: Annotated[
+        Path | None, Argument(help="If given, the study must be of this cohort.")
+    ] = None,
+    preset: options.Preset = "quick",
+    config: options.Config = None,
+    workspace: options.Workspace = options.WORKSPACE,
+    name: options.Name = None,
+) -> None:
+    """Write a trained study's tables, report and matcher, with the settings it was trained on."""
+    from flows.api import prefect_api
+    from storage.cohort import locate
+    from storage.errors import InputError
+    from storage.studies import read_settings, trained_plan
+
+    job = _job(cohort or workspace, preset, config, workspace, name)
+    trained_on = read_settings(trained_plan(job.workspace, job.name))["study"]["cohort"]
+    if cohort and locate(cohort) != Path(trained_on):
+        raise InputError(f"The study {job.name} is of {trained_on}, not {cohort}. Check --name.")
+    with prefect_api(meanwhile=lambda: import_module("flows.aggregate")):
+        from flows.aggregate import aggregate
+
+        folder = aggregate(str(job.workspace.root), job.name)
+    terminal.show_study(folder)
+
+
+def _job(
+    cohort: Path, preset: str, config: Path | None, workspace: Path, name: str | None
+) -> "Job":
+    from flows.job import Job
+
+    return Job.of(cohort, preset, config, workspace, name)
+
+
+@contextmanager
+def _server(job: "Job") -> Iterator[None]:
+    """Refuse a bad table at once, and check the rest of the input while the server starts."""
+    from flows.api import prefect_api
+    from flows.inputs import check_models, hashed_cohort
+
+    hashed_cohort(job)
+    with prefect_api(meanwhile=lambda: check_models(job.config)):
+        yield

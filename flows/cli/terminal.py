@@ -1,0 +1,99 @@
+"""What the commands print when they end. Users' text is never read as markup."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from flows.progress import counted
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from flows.dry_run import Plan
+
+_PIPE_WIDTH = 200
+
+
+def say(text: str = "") -> None:
+    _console().print(text, soft_wrap=True)
+
+
+def show_table(table: "pd.DataFrame") -> None:
+    rows = table.astype(object).where(table.notna(), "").itertuples(index=False)
+    _console().print(_table(list(table), rows))
+
+
+def show_study(folder: Path) -> None:
+    import pandas as pd
+
+    from miv.tables import COLUMNS, paper_tables
+
+    results = pd.read_csv(folder / "results.csv", converters={"features": str})
+    for name, rows in paper_tables(results).items():
+        marked = ((row.cells[0] + " *" * row.chosen, *row.cells[1:]) for row in rows)
+        say(f"\n{name}")
+        _console().print(_table(COLUMNS, marked))
+    say("* chosen on validation\n")
+    show_files(
+        Results=folder / "results.csv", Report=folder / "report.html", Matcher=folder / "matcher"
+    )
+
+
+def show_counts(folder: Path) -> None:
+    from storage.tables import read_table
+
+    show_table(read_table(folder / "counts.csv", required=["patient_id", "polyps"]))
+
+
+def show_files(**files: Path) -> None:
+    for label, path in files.items():
+        say(f"{label + ':':<9}{path}")
+
+
+def show_plan(plan: "Plan") -> None:
+    fits = plan.heads * plan.folds
+    say(
+        f"{counted(plan.patients, 'patient')} and {counted(plan.polyps, 'polyp')} take part; "
+        f"{counted(plan.polyps_left_out, 'polyp')} left out for too few frames."
+    )
+    rows = (
+        (
+            s.name,
+            "at hand" if s.is_downloaded else "to download",
+            s.pretraining,
+            f"{s.frames_to_encode:,} of {plan.frames:,}",
+            f"{fits - s.fits_done:,} of {fits:,}",
+        )
+        for s in plan.sets
+    )
+    _console().print(
+        _table(["Feature set", "Weights", "SimCLR", "Frames to encode", "Fits to run"], rows)
+    )
+    runs = [s.pretraining for s in plan.sets if s.pretraining]
+    say(f"{counted(len(runs), 'pretraining run')}, {runs.count('done')} done.")
+    say(f"{counted(sum(s.frames_to_encode for s in plan.sets), 'frame')} to encode.")
+    say(
+        f"{counted(fits * len(plan.sets), 'fit')} ({counted(len(plan.sets), 'feature set')} × "
+        f"{counted(plan.heads, 'head')} × {plan.folds} folds), "
+        f"{sum(s.fits_done for s in plan.sets):,} done."
+    )
+
+
+def _console() -> Console:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH
+    return console
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for place, column in enumerate(columns):
+        table.add_column(column, justify="right" if place else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row))
+    return table

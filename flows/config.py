@@ -1,0 +1,125 @@
+"""A study's settings."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from features.settings import TRANSFORMERS, Optimiser, Precision, SimclrSettings
+from miv.settings import (
+    ATTENTION_POOLINGS,
+    CountingSettings,
+    ExemplarSettings,
+    HeadSettings,
+    Pooling,
+    SplitSettings,
+    TrainingSettings,
+    TransformSettings,
+)
+from storage.errors import InputError, require
+from storage.workspace import check_name
+
+Preset = Literal["quick", "paper"]
+
+BACKBONES = {
+    "resnet50": "resnet50.a1_in1k",
+    "vit": "vit_base_patch16_224.augreg2_in21k_ft_in1k",
+    "efficientnet": "efficientnet_b5.sw_in12k_ft_in1k",
+    "convnext": "convnext_base.fb_in22k_ft_in1k",
+}
+_SIMCLR = "_simclr"
+_ATTENDS = re.compile(r"vit|deit|swin|beit|eva|dino|former\b", re.IGNORECASE)
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class Features(_Settings):
+    """One feature set. A bare name stands for `{name: ...}`."""
+
+    name: str
+    """Its name in the store. It implies the model, and SimCLR if it ends in _simclr."""
+    model: str
+    """A timm name, or transformers: and a Hub name or a folder."""
+    weights: str | None = None
+    """A local safetensors file, in place of the Hub's."""
+    image_size: int = Field(224, ge=32, le=1024)
+    precision: Literal["auto"] | Precision = "auto"
+    """auto is bfloat16 or float16 where the device computes in it, and float32 elsewhere."""
+    simclr: bool = False
+    """Train the encoder on the non-test frames first."""
+    optimiser: Optimiser = "lars"
+    """SimCLR's optimiser; by default adamw for a transformer."""
+    projection: bool = False
+    """Store the output of SimCLR's projection instead of the backbone's."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, given: Any) -> Any:
+        given = {"name": given} if isinstance(given, str) else given
+        if not isinstance(given, dict):
+            return given
+        stated = str(given.get("name", given.get("model", "")))
+        simclr = given.get("simclr", stated.endswith(_SIMCLR))
+        model = str(given.get("model", stated.removesuffix(_SIMCLR)))
+        model = BACKBONES.get(model, model)
+        implied = {
+            "model": model,
+            "simclr": simclr,
+            "optimiser": "adamw" if _ATTENDS.search(model) else "lars",
+        }
+        if "name" not in given or stated.startswith(TRANSFORMERS):
+            short = re.split(r"[:/]", stated.removesuffix(_SIMCLR).rstrip("/"))[-1]
+            given = given | {"name": short + _SIMCLR * (simclr is True)}
+        return implied | given | {"model": model}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        try:
+            check_name(self.name, of="feature set")
+        except InputError as error:
+            raise ValueError(error) from None
+        require(self.simclr or not self.projection, "projection needs simclr: true")
+        return self
+
+
+class Grid(_Settings):
+    poolings: tuple[Pooling, ...] = Field(("mean", "max", "vema", "dba_l1", "dba_l2"), min_length=1)
+    heads: tuple[int, ...] = Field((2,), min_length=1, max_length=16)
+    """Each attention pooling is tried with each of these numbers of heads."""
+
+
+class Config(_Settings):
+    features: Annotated[tuple[Features, ...], Field(min_length=1, max_length=64)]
+    """The feature sets to compare."""
+    grid: Grid = Grid()
+    transform: TransformSettings = TransformSettings()
+    splits: SplitSettings = SplitSettings()
+    exemplars: ExemplarSettings = ExemplarSettings()
+    training: TrainingSettings = TrainingSettings()
+    simclr: SimclrSettings = SimclrSettings()
+    counting: CountingSettings = CountingSettings()
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Of the exemplars and of all training. The split has its own."""
+    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    """auto, cpu, mps, cuda or cuda:N."""
+    workers: int | None = Field(None, ge=1, le=256)
+    """Processes of the local Dask cluster. Null suits the cores, the memory and the device."""
+
+    @property
+    def heads(self) -> list[HeadSettings]:
+        return [
+            HeadSettings(pooling, heads, self.transform)
+            for pooling in dict.fromkeys(self.grid.poolings)
+            for heads in (sorted(set(self.grid.heads)) if pooling in ATTENTION_POOLINGS else [None])
+        ]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        names = [features.name.casefold() for features in self.features]
+        require(len(set(names)) == len(names), "two feature sets have one name: rename one")
+        require(self.heads, "the grid is empty")
+        return self

@@ -1,0 +1,104 @@
+"""`miv evaluate`: a finished matcher, scored on another labelled cohort."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from features.pixels import Frame
+from flows.matcher import MatcherParts
+from flows.progress import counted, progress_bar, warn
+from miv.counting.examinations import (
+    ENOUGH_PATIENTS,
+    patients_with_several,
+    rounds_for,
+    score_examinations,
+)
+from miv.counting.grouping import counting_figures
+from miv.design import complete_settings, usable_polyps
+from miv.exemplars import Polyps, draw_exemplars
+from miv.metrics import Bootstrap, Interval
+from miv.scoring import score_exemplars
+from miv.settings import ExemplarSettings
+from storage.cohort import read_cohort
+from storage.errors import InputError
+from storage.outputs import check_output, replacing_output
+from storage.tables import write_table
+
+_SEED = 0
+
+
+def evaluate(
+    cohort: Path, matcher: Path, out: Path, *, hidden_share: float | None, device: str
+) -> pd.DataFrame:
+    """Write and return the figures. Every matcher gets the same exemplars and examinations."""
+    folder, given = check_output("evaluation", out), read_cohort(cohort)
+    polyps, _ = usable_polyps(given.frames, ExemplarSettings())
+    if len(polyps) < 2:
+        raise InputError(f"{cohort} needs two polyps or more, each with two frames or more.")
+    parts = MatcherParts(matcher, device)
+    threshold, frames = parts.thresholds(hidden_share).chosen, given.hashed().frames
+    borrow = patients_with_several(polyps) < ENOUGH_PATIENTS
+    warnings = [*_cautions(parts, frames, polyps, borrow), *parts.warnings]
+    for warning in warnings:
+        warn(warning)
+
+    with progress_bar("Encoding", len(frames)) as bar:
+        embeddings = parts.embed(
+            list(map(Frame, frames["path"], frames["frame_hash"])), bar.advance
+        )
+    examinations = score_examinations(
+        parts.head,
+        embeddings,
+        polyps,
+        rounds=rounds_for(len(polyps)),
+        borrow=borrow,
+        rng=np.random.default_rng(_SEED),
+    )
+    counting = counting_figures(examinations, threshold).items()
+    figures = _verification(parts, embeddings, frames, polyps)
+    figures |= {name: Interval(value, math.nan, math.nan) for name, value in counting}
+    table = pd.DataFrame(figures.values()).assign(figure=list(figures))[
+        ["figure", *Interval._fields]
+    ]
+
+    record = {"matcher": parts.files.identity, "cohort": str(given.source), "warnings": warnings}
+    with replacing_output("evaluation", folder, record) as draft:
+        write_table(table, draft / "figures.csv")
+    return table
+
+
+def _verification(
+    parts: MatcherParts, embeddings: torch.Tensor, frames: pd.DataFrame, polyps: Polyps
+) -> dict[str, Interval]:
+    settings = complete_settings(ExemplarSettings(), polyps)
+    exemplars = draw_exemplars(polyps, settings, np.random.default_rng(_SEED))
+    scores = score_exemplars(parts.head, embeddings, exemplars).logit
+    patients = frames["patient_id"].to_numpy()[exemplars.query].repeat(2)
+    bootstrap = Bootstrap(patients, exemplars.labels, _SEED)
+    within = exemplars.within_patient.repeat(2)
+    return {
+        "accuracy": bootstrap.accuracy(parts.verification(scores) - 0.5),
+        "auc": bootstrap.auc(scores),
+        "auc_within_patient": bootstrap.auc(scores, within),
+        "auc_cross_patient": bootstrap.auc(scores, ~within),
+    }
+
+
+def _cautions(parts: MatcherParts, frames: pd.DataFrame, polyps: Polyps, borrow: bool) -> list[str]:
+    cautions = []
+    if seen := int(parts.files.has_seen(frames["frame_hash"]).sum()):
+        cautions.append(
+            f"The matcher's training data held {seen:,} of this cohort's "
+            f"{counted(len(frames), 'frame')}, so these figures are too good."
+        )
+    if short := len(frames) - len(polyps.rows):
+        cautions.append(f"Left out {counted(short, 'polyp')} with only one frame.")
+    if borrow:
+        cautions.append(
+            f"Fewer than {ENOUGH_PATIENTS} patients of this cohort have several polyps, so its "
+            "examinations borrow other patients' polyps, which flatters the counting figures."
+        )
+    return cautions

@@ -1,0 +1,133 @@
+"""The `extract` flow: frames through encoders into the feature store."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+from features.settings import EncoderSpec
+from flows.cluster import Workers, working
+from flows.config import Features
+from flows.encoders import adopt, published_checkpoint
+from flows.inputs import check_models, hashed_cohort, warn_of_shared_frames
+from flows.job import (
+    DEFAULT_WORKSPACE,
+    CohortParameter,
+    ConfigParameter,
+    Job,
+    NameParameter,
+    PresetParameter,
+    WorkspaceParameter,
+)
+from flows.pretrain import plan_pretraining
+from flows.progress import counted, progress_bar, tell
+from flows.runs import pipeline_flow
+from flows.study_plan import encoder_request
+from flows.tasks import encode_frames
+from storage.cohort import Cohort
+from storage.encoded_frames import EncodedFrames, drop_parts
+from storage.errors import InputError
+from storage.extractions import Extraction, save_extraction
+from storage.feature_set import snapshot_id
+from storage.publishing import is_published, make_current, publish, version_id
+from storage.workspace import Workspace
+
+# About ten seconds of work: little to lose in a crash, and long beside a task's fixed cost.
+_FRAMES_PER_TASK = {"cpu": 64, "gpu": 2048}
+
+
+@pipeline_flow
+def extract(
+    cohort: CohortParameter,
+    preset: PresetParameter = "quick",
+    config: ConfigParameter = None,
+    workspace: WorkspaceParameter = DEFAULT_WORKSPACE,
+    name: NameParameter = None,
+) -> dict[str, str]:
+    """Encode the frames that the store lacks. Returns each feature set's version."""
+    job = Job.of(cohort, preset, config, workspace, name)
+    check_models(job.config)
+    frames = hashed_cohort(job)
+    warn_of_shared_frames(frames)
+    versions = {}
+    with working(job.workspace, device=job.config.device, processes=job.config.workers) as workers:
+        for features, spec in _encoders(job, frames, workers).items():
+            request = encoder_request(features, job.config)
+            versions[features.name] = extract_set(
+                job.workspace, frames, features.name, request, spec, workers
+            )
+    return versions
+
+
+def extract_set(
+    workspace: Workspace,
+    cohort: Cohort,
+    name: str,
+    request: dict[str, Any],
+    spec: EncoderSpec,
+    workers: Workers,
+) -> str:
+    """Make the cohort's version under this encoder the set's current one, and return it."""
+    version, encoded = version_id(spec.fingerprint, cohort.frames), 0
+    with workspace.lock(spec.fingerprint, tell=tell):
+        if is_published(workspace, name, version):
+            make_current(workspace, name, version)
+        else:
+            hashes = set(cohort.frames["frame_hash"])
+            encoded = _encode_missing(workspace, cohort, name, spec, workers)
+            found = EncodedFrames(workspace, spec.fingerprint, hashes)
+            publish(workspace, name, cohort, encoder=asdict(spec), take=found.take)
+            drop_parts(workspace, spec.fingerprint, hashes)
+        snapshot = snapshot_id(cohort.frames)
+        save_extraction(
+            workspace,
+            Extraction(str(cohort.source), name, request, asdict(spec), version, snapshot),
+            cohort,
+        )
+    tell(
+        f"{name}: encoded {encoded:,} of {counted(len(cohort.frames), 'frame')}; version {version}."
+    )
+    return version
+
+
+def _encoders(job: Job, cohort: Cohort, workers: Workers) -> dict[Features, EncoderSpec]:
+    """Find every encoder first, so that missing weights stop the run before it encodes."""
+    plans = {plan.features: plan for plan in plan_pretraining(job, cohort, workers)}
+    specs = {}
+    for features in job.config.features:
+        if not features.simclr:
+            specs[features] = adopt(
+                job.workspace, published_checkpoint(features, workers.precision)
+            )
+        elif trained := plans[features].trained(job.workspace):
+            specs[features] = trained
+        else:
+            raise InputError(
+                f"{features.name} has not been trained on this cohort with these settings. "
+                "Run `miv pretrain` first, or `miv run` for all stages."
+            )
+    return specs
+
+
+def _encode_missing(
+    workspace: Workspace, cohort: Cohort, name: str, spec: EncoderSpec, workers: Workers
+) -> int:
+    paths = dict(zip(cohort.frames["frame_hash"], cohort.frames["path"], strict=True))
+    missing = sorted(EncodedFrames(workspace, spec.fingerprint, paths).missing)
+    if not missing:
+        return 0
+    size = _FRAMES_PER_TASK["gpu" if workers.has_gpu else "cpu"]
+    calls = [
+        {
+            "label": f"{name} · part {start // size + 1} of {math.ceil(len(missing) / size)}",
+            "workspace": workspace,
+            "spec": spec,
+            "paths": {frame: paths[frame] for frame in missing[start : start + size]},
+            "device": workers.device,
+            "threads": workers.threads(),
+        }
+        for start in range(0, len(missing), size)
+    ]
+    with progress_bar(f"Encoding {name}", len(missing)) as bar:
+        for done in workers.run(encode_frames, calls, gpu=True):
+            bar.advance(done)
+    return len(missing)

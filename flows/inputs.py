@@ -1,0 +1,41 @@
+"""Reading a job's cohort, and refusing what would fail later before long work starts."""
+
+from flows.config import Config
+from flows.job import Job
+from flows.progress import counted, warn
+from storage.cohort import Cohort, read_cohort
+from storage.encoded_frames import stored_hashes
+from storage.feature_store import FeatureStore
+from storage.workspace import Workspace
+
+_decoded: set[str] = set()
+"""Frames that this process has decoded, which the next stage of a study need not do again."""
+
+
+def hashed_cohort(job: Job) -> Cohort:
+    return hash_cohort(read_cohort(job.source), job.workspace)
+
+
+def hash_cohort(cohort: Cohort, workspace: Workspace) -> Cohort:
+    if (workspace.store / "zarr.json").exists():
+        FeatureStore.open(workspace.store)
+    hashed = cohort.hashed(known=_decoded | stored_hashes(workspace))
+    _decoded.update(hashed.frames["frame_hash"])
+    return hashed
+
+
+def check_models(config: Config) -> None:
+    from features.checkpoints import check_model
+
+    for features in config.features:
+        check_model(features.model)
+
+
+def warn_of_shared_frames(cohort: Cohort) -> None:
+    owners = cohort.frames.groupby("frame_hash")["patient_id"].transform("nunique")
+    shared = cohort.frames[owners > 1]
+    if len(shared):
+        warn(
+            f"{counted(shared['frame_hash'].nunique(), 'image')} filed under several patients, "
+            f"such as {shared['path'].iloc[0]}. That can put one picture on both sides of a split."
+        )

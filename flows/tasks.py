@@ -1,0 +1,159 @@
+"""The work that runs on Dask workers. Arguments are small, and results go to the workspace."""
+
+import os
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from features.settings import EncoderSpec, Optimiser, SimclrSettings
+from flows.progress import tell
+from flows.runs import worker_task
+from flows.study_plan import FitPlan
+from miv.design import Design
+from miv.settings import HeadSettings
+from storage.encoded_frames import save_part
+from storage.feature_set import Encoded, FeatureSet, read_all
+from storage.fits import FitScores, is_fitted, save_fit
+from storage.pretrainings import PretrainingFolder
+from storage.splits import TEST
+from storage.workspace import Workspace
+
+if TYPE_CHECKING:
+    import torch
+
+    from features.encoder import Encoder
+    from features.pretraining import History
+
+
+@worker_task
+def encode_frames(
+    label: str,
+    workspace: Workspace,
+    spec: EncoderSpec,
+    paths: dict[str, str],
+    device: str,
+    threads: int | None,
+) -> int:
+    """Encode the frames at these `paths`, by hash, and keep them for publishing."""
+    from features.pixels import Frame
+
+    encoder = _encoder(spec, workspace.weights(spec.weights), _prepare(device, threads))
+    batches = encoder.encode([Frame(path, frame_hash) for frame_hash, path in paths.items()])
+    encoded = Encoded(*map(np.concatenate, zip(*batches, strict=True)))
+    save_part(workspace, spec.fingerprint, list(paths), encoded)
+    return len(paths)
+
+
+@worker_task
+def fit_folds(
+    label: str,
+    workspace: Workspace,
+    plan: FitPlan,
+    head: HeadSettings,
+    folds: Sequence[int],
+    device: str,
+) -> int:
+    """Fit one head on some folds, and save each fit as it ends."""
+    from features.devices import native_precision
+    from miv.scoring import score_exemplars
+    from miv.trainer import Fold, fit_heads
+
+    # One thread, so that a fit's sums do not depend on the machine's size.
+    on = _prepare(device, threads=1)
+    features = FeatureSet(workspace.store / plan.features / plan.version)
+    embeddings = _embeddings(workspace.store / plan.features / plan.version, on)
+    design = Design(features.keys, plan.splits, plan.exemplars, plan.seed)
+    precision = plan.training.precision
+    bfloat16 = (native_precision(on) if precision == "auto" else precision) == "bfloat16"
+
+    todo = [fold for fold in folds if not is_fitted(workspace, plan.key(head, fold))]
+    # A GPU is bound by kernel launches, which a stack shares. A CPU would only do more work.
+    for stack in [todo] if on.type == "cuda" and todo else [[fold] for fold in todo]:
+        inputs = [
+            Fold(design.training_polyps(f), design.exemplars(f), design.training_seed(f))
+            for f in stack
+        ]
+        for place, fit in fit_heads(
+            embeddings,
+            inputs,
+            head=head,
+            exemplars=design.settings,
+            training=plan.training,
+            bfloat16=bfloat16,
+        ):
+            scores = FitScores(
+                np.array(fit.train_loss),
+                np.array(fit.val_loss),
+                *score_exemplars(fit.head, embeddings, inputs[place].validation),
+                *score_exemplars(fit.head, embeddings, design.exemplars(TEST)),
+            )
+            save_fit(workspace, plan.key(head, stack[place]), scores, fit.head.to_arrays())
+    return len(folds)
+
+
+@worker_task
+def train_encoder(
+    label: str,
+    workspace: Workspace,
+    folder: PretrainingFolder,
+    start: EncoderSpec,
+    optimiser: Optimiser,
+    settings: SimclrSettings,
+    seed: int,
+    device: str,
+    threads: int | None,
+) -> None:
+    """Run SimCLR on the frames that `folder` lists, from its checkpoint if it has one."""
+    from safetensors.torch import save
+
+    from features.checkpoints import Checkpoint, hash_tensors
+    from features.pixels import Frame
+    from features.pretraining import Pretraining
+    from storage.atomic import write_file
+
+    def report(history: "History") -> None:
+        losses = history.held_out_loss
+        tell(f"{label}: epoch {len(losses)}, held-out loss {losses[-1]:.3f}")
+
+    frames = folder.frames()
+    training, held_out = (
+        list(map(Frame, part["path"], part["frame_hash"]))
+        for part in (frames[~frames["held_out"]], frames[frames["held_out"]])
+    )
+    run = Pretraining(
+        Checkpoint(start, workspace.weights(start.weights)),
+        optimiser=optimiser,
+        settings=settings,
+        seed=seed,
+        device=_prepare(device, threads),
+    )
+    run.run(training, held_out, checkpoint=folder.checkpoint, on_epoch=report)
+    weights = hash_tensors(run.best)
+    write_file(workspace.weights(weights), save(run.best))
+    folder.finish(weights, vars(run.history))
+
+
+def _prepare(device: str, threads: int | None) -> "torch.device":
+    import torch
+
+    from features.devices import choose_device
+
+    torch.set_num_threads(threads or int(os.environ.get("OMP_NUM_THREADS", "1")))
+    return choose_device(device)
+
+
+@lru_cache(maxsize=1)
+def _encoder(spec: EncoderSpec, weights: Path, device: "torch.device") -> "Encoder":
+    from features.encoder import Encoder
+
+    return Encoder(spec, weights, device)
+
+
+@lru_cache(maxsize=1)
+def _embeddings(version: Path, device: "torch.device") -> "torch.Tensor":
+    import torch
+
+    return torch.from_numpy(read_all(FeatureSet(version)).embedding).to(device)
