@@ -91,7 +91,9 @@ def _timm_configuration(model: str) -> dict[str, Any]:
     tagged = timm.list_pretrained(f"{architecture}.*") if tag else []
     if not timm.is_model(architecture) or (tag and model not in tagged):
         names = tagged or timm.list_models()
-        close = difflib.get_close_matches(model if tagged else architecture, names, n=3)
+        typed = model if tagged else architecture
+        close = [name for name in names if name.startswith(typed)][:3]
+        close = close or difflib.get_close_matches(typed, names, n=3)
         guess = f" Did you mean {' or '.join(close)}?" if close else ""
         raise InputError(
             f"Unknown encoder {model!r}.{guess} Give a timm name, or {TRANSFORMERS}ORG/NAME."

@@ -30,7 +30,7 @@ def _crop_flip_and_turn(
     count = len(images)
     area = rng.uniform(settings.least_area, 1, count)
     widest = np.minimum(math.log(4 / 3), -np.log(area))  # No side may outgrow the frame.
-    aspect = np.exp(rng.uniform(-widest, widest))
+    aspect = np.exp(widest * rng.uniform(-1, 1, count))
     sides = np.sqrt(np.c_[area * aspect, area / aspect])
     centre = rng.uniform(-1, 1, (count, 2)) * (1 - sides)
     flipped = sides * rng.choice([-1, 1], (count, 2))

@@ -29,7 +29,7 @@ _CONNECT_SECONDS = 5
 _WORKER_SECONDS = 60
 _WORKER_BYTES = 3 * 2**30
 # Dask has malloc return memory at once, and every training step then faults its pages in again.
-_KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**29), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**29), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 _current: ContextVar["Workers | None"] = ContextVar("workers", default=None)
 
@@ -190,7 +190,7 @@ def _reaching(address: str) -> Iterator[None]:
 
 @contextmanager
 def _local_cluster(workers: int) -> Iterator[distributed.LocalCluster]:
-    settings = {f"distributed.nanny.pre-spawn-environ.{k}": v for k, v in _KEEP_MEMORY.items()}
+    settings = {f"distributed.nanny.pre-spawn-environ.{k}": v for k, v in KEEP_MEMORY.items()}
     with (
         dask.config.set(settings | {"distributed.worker.profile.enabled": False}),
         distributed.LocalCluster(

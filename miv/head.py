@@ -83,7 +83,8 @@ class Head:
         With `noise` this is a training step, which also moves the running statistics.
         """
         w, settings = self.weights, self.settings.transform
-        x = self._batch_norm(linear(embeddings, w["first"], w["first_bias"]), noise).relu()
+        # No bias: batch norm cancels it, and RMSprop would blow its rounding errors up into steps.
+        x = self._batch_norm(torch.bmm(embeddings, w["first"]).float(), noise).relu()
         if noise is not None:
             x = x * (noise.kept / (1 - settings.dropout))
         x = linear(x, w["second"], w["second_bias"]).unflatten(-1, (settings.groups, -1))
@@ -158,7 +159,6 @@ def _initial_weights(
 
     weights = {
         "first": matrix(width),
-        "first_bias": zeros,
         "running_mean": zeros,
         "running_variance": ones,
         "second": matrix(),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from miv.exemplars import PADDING, Exemplars
 from miv.head import Frames, Head
@@ -53,4 +54,4 @@ def score_bag(head: Head, embeddings: Tensor) -> Scores:
 
 
 def cross_entropy(logit: np.ndarray, labels: np.ndarray) -> float:
-    return float(np.logaddexp(0, np.where(labels, -logit, logit), dtype=np.float64).mean())
+    return float(softplus(torch.from_numpy(np.where(labels, -logit, logit)).double()).mean())

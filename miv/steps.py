@@ -72,4 +72,34 @@ def make_step(
         optimiser.step(list(gradients), idle=(batch.weight[:, 0, 0] == 0).float())
         return loss.detach()
 
-    return step
+    return _Replayed(step) if device == "cuda" else step
+
+
+class _Replayed:
+    """A step recorded once as a CUDA graph, so that its hundreds of kernels cost one launch."""
+
+    def __init__(self, step: Callable[[Batch], Tensor]) -> None:
+        self._step = step
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, batch: Batch) -> Tensor:
+        with torch.cuda.device(batch.rows.device):
+            graph = self._graph or self._record(batch)
+            for recorded, given in zip(self._batch, batch, strict=True):
+                recorded.copy_(given)
+            graph.replay()
+            return self._loss.clone()
+
+    def _record(self, like: Batch) -> torch.cuda.CUDAGraph:
+        # A batch of zeros is idle, so the warm-up that recording needs moves no weight.
+        self._batch = Batch(*map(torch.zeros_like, like))
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for _ in range(3):
+                self._step(self._batch)
+        torch.cuda.current_stream().wait_stream(stream)
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
+            self._loss = self._step(self._batch)
+        return self._graph

@@ -17,6 +17,7 @@ MAX_ROWS = 1_000_000
 MAX_BYTES = 256 * 2**20
 _MAX_COLUMNS = 1_000
 _HEADER_WITHIN = 50
+_LAST_SHEET_ROW = 2**20  # A spreadsheet may save empty rows down to here.
 
 # A spreadsheet runs a cell that starts with one of these; a leading apostrophe keeps it text.
 _FORMULA = r"^('*[=+\-@\t\r])"
@@ -171,8 +172,6 @@ def _to_frame(
 ) -> pd.DataFrame:
     lines, records = [], []
     for line, raw in rows:
-        if line > MAX_ROWS + _HEADER_WITHIN:
-            raise InputError(f"{path} is over the limit of {MAX_ROWS:,} rows. Split it.")
         if isinstance(raw, _Malformed):
             raise InputError(f"{path}, line {line}: {raw[0]}. Check the line's quotation marks.")
         cells = [_GUARDED.sub("", cell.strip()) for cell in raw]
@@ -184,6 +183,8 @@ def _to_frame(
         if any(cells):
             lines.append(line)
             records.append(cells[: len(names)] + [""] * (len(names) - len(cells)))
+        if len(records) > MAX_ROWS or line > _LAST_SHEET_ROW:
+            raise InputError(f"{path} is over the limit of {MAX_ROWS:,} rows. Split it.")
     if not records:
         raise InputError(f"{path} has a header but no rows. Give {', '.join(required)} below it.")
     table = pd.DataFrame(records, index=lines, columns=names, dtype=str)

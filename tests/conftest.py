@@ -1,9 +1,16 @@
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+# The tests must reach none of the developer's own servers, and leave their history alone.
+_prefect_home = tempfile.TemporaryDirectory(prefix="miv-prefect-", ignore_cleanup_errors=True)
+os.environ["PREFECT_HOME"] = _prefect_home.name
+for name in ("PREFECT_API_URL", "PREFECT_PROFILE", "MIV_DASK_SCHEDULER"):
+    os.environ.pop(name, None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

@@ -62,7 +62,7 @@ def test_the_transform_matches_torchs_own_layers():
 
     def expected(training):
         hidden = nn.functional.batch_norm(
-            x @ w["first"] + w["first_bias"],
+            x @ w["first"],
             w["running_mean"].clone(),
             w["running_variance"].clone(),
             w["batch_norm_scale"],

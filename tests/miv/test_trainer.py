@@ -17,7 +17,7 @@ SMALL = TransformSettings(channels=32)
 HEADS = [HeadSettings(p, None, SMALL) for p in ("mean", "max")]
 HEADS += [HeadSettings(p, 2, SMALL) for p in ("vema", "dba_l1", "dba_l2")]
 EXEMPLARS = ExemplarSettings(per_polyp=2)
-POLYPS = Polyps(np.arange(600), np.full(120, 5), np.arange(120) // 2)
+POLYPS = Polyps(np.arange(2400), np.full(120, 20), np.arange(120) // 2)
 DEVICES = [
     "cpu",
     pytest.param(
@@ -27,10 +27,10 @@ DEVICES = [
 
 
 def embeddings():
-    """Four channels tell the polyp, and twelve louder ones are noise that a head must learn to drop."""
+    """Four channels tell the polyp. Twelve louder ones are noise, which a head must drop."""
     rng = np.random.default_rng(0)
-    signal = rng.normal(size=(120, 4)).repeat(5, axis=0)
-    return torch.tensor(np.c_[signal, 2 * rng.normal(size=(600, 12))], dtype=torch.float32)
+    signal = rng.normal(size=(120, 4)).repeat(20, axis=0)
+    return torch.tensor(np.c_[signal, 2 * rng.normal(size=(2400, 12))], dtype=torch.float32)
 
 
 def fold(validation_patients):
@@ -64,7 +64,9 @@ def test_a_head_learns_what_tells_polyps_apart(head):
 
 
 def test_bfloat16_follows_float32():
-    exact, reduced = (fit([fold(15)], epochs=5, bfloat16=b)[0].val_loss for b in (False, True))
+    exact, reduced = (
+        fit([fold(15)], epochs=5, rate=1e-4, bfloat16=b)[0].val_loss for b in (False, True)
+    )
     assert exact != reduced
     np.testing.assert_allclose(reduced, exact, atol=0.03)
 

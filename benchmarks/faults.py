@@ -1,0 +1,195 @@
+"""Break real runs, and check that nothing is lost.
+
+Usage: python -m benchmarks.faults FOLDER [KILLS]
+
+After each fault the store must verify, no lock may be held, and the study, run again, must end
+with the very results of an unbroken one. The full disk is a small tmpfs, which needs root.
+"""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import yaml
+from filelock import FileLock
+
+from benchmarks.commands import MIV
+from storage.maintenance import verify_store
+from storage.synthetic.cohorts import write_cohort
+from storage.workspace import Workspace
+
+SETTINGS = {
+    "features": [{"name": "resnet18.a1_in1k", "image_size": 96}],
+    "grid": {"poolings": ["mean", "dba_l1"]},
+    "splits": {"folds": 3},
+    "training": {"epochs": 6},
+    "workers": 2,
+}
+PARTS, FITS = "scratch/encoded-*/*.safetensors", "fits/*.safetensors"
+_PATIENCE_SECONDS = 600
+
+
+class Run:
+    """`miv run` in a process group of its own, and every process that it has started."""
+
+    def __init__(self, folder: Path, workspace: Path) -> None:
+        self.workspace, self._log = workspace, folder / f"run-{time.time_ns()}.log"
+        command = [MIV, "run", folder / "manifest.csv", "--config", folder / "settings.yaml"]
+        with self._log.open("w") as log:
+            self.process = psutil.Popen(
+                [*command, "--workspace", workspace], stdout=log, stderr=log, start_new_session=True
+            )
+        self.family = {self.process}
+
+    def until(self, condition: Callable[[], object]) -> None:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not condition():
+            assert time.monotonic() < deadline, f"The run hangs:\n{self.output}"
+            with suppress(psutil.NoSuchProcess):
+                self.family |= set(self.process.children(recursive=True))
+            time.sleep(0.05)
+
+    def until_written(self, pattern: str) -> None:
+        self.until(lambda: any(self.workspace.glob(pattern)) or self.process.poll() is not None)
+        assert self.process.poll() is None, f"The run ended before {pattern}:\n{self.output}"
+
+    def end(self) -> int:
+        """Wait until the run and all its processes are gone, and give its exit status."""
+        self.until(lambda: self.process.poll() is not None)
+        deadline = time.monotonic() + 20
+        self.until(lambda: not self._alive() or time.monotonic() > deadline)
+        assert not self._alive(), f"Left behind: {[p.cmdline() for p in self._alive()]}"
+        return self.process.returncode
+
+    @property
+    def output(self) -> str:
+        return self._log.read_text()
+
+    def _alive(self) -> list[psutil.Process]:
+        alive = []
+        for process in self.family:
+            with suppress(psutil.NoSuchProcess):
+                alive += [process] * (process.is_running() and process.status() != "zombie")
+        return alive
+
+
+class Trials:
+    def __init__(self, folder: Path) -> None:
+        """Write a cohort, and run it once with no fault."""
+        self.folder = folder
+        write_cohort(folder, polyps_per_patient=[2] * 26, side=96)
+        (folder / "settings.yaml").write_text(yaml.safe_dump(SETTINGS))
+        self.unbroken = self.start("unbroken")
+        self.unbroken.until_written(PARTS)
+        began = time.monotonic()
+        self.unbroken.until_written("studies/quick/results.csv")
+        self.busy_seconds = time.monotonic() - began
+        assert self.unbroken.end() == 0, self.unbroken.output
+
+    def start(self, name: str) -> Run:
+        return Run(self.folder, self.folder / name)
+
+    def killed(self, name: str, *, after: str, delay: float, whole_group: bool) -> str:
+        """Kill the command alone, or with its workers, `delay` seconds after a file appears."""
+        run = self.start(name)
+        run.until_written(after)
+        moment = time.monotonic() + delay
+        run.until(lambda: time.monotonic() >= moment)
+        (os.killpg if whole_group else os.kill)(run.process.pid, signal.SIGKILL)
+        assert run.end() == -signal.SIGKILL, "The run had ended before it was killed."
+        return self.resume(name)
+
+    def worker_killed(self, name: str, *, after: str) -> str:
+        run = self.start(name)
+        run.until_written(after)
+        next(p for p in run.process.children() if "spawn_main" in " ".join(p.cmdline())).kill()
+        assert run.end() == 0, run.output
+        self._compare(run.workspace)
+        return "the same run went on"
+
+    def two_at_once(self, name: str) -> str:
+        runs = [self.start(name), self.start(name)]
+        assert [run.end() for run in runs] == [0, 0], "".join(run.output for run in runs)
+        self._compare(runs[0].workspace)
+        assert sum("encoded 0 of" in run.output for run in runs) == 1
+        return "both ended, and one encoded"
+
+    def full_disk(self, name: str, *, after: str) -> str:
+        """Fill the workspace's disk once a file appears, and free it after the run has failed."""
+        disk = self.folder / name
+        disk.mkdir()
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=300m", "tmpfs", disk], check=True)
+        try:
+            run = self.start(name)
+            run.until_written(after)
+            with suppress(OSError), (disk / "filler").open("wb", buffering=0) as filler:
+                while True:
+                    filler.write(bytes(2**20))
+            assert run.end() == 2, run.output
+            assert "No space left" in run.output, run.output
+            assert "Traceback" not in run.output, run.output
+            (disk / "filler").unlink()
+            return self.resume(name)
+        finally:
+            subprocess.run(["umount", disk], check=True)
+
+    def resume(self, name: str) -> str:
+        workspace = self.folder / name
+        _check_sound(workspace)
+        kept = len(list(workspace.glob(FITS)))
+        run = self.start(name)
+        assert run.end() == 0, run.output
+        self._compare(workspace)
+        assert f"Ran {6 - kept} of 6 fits" in run.output, run.output
+        return " ".join(
+            line for line in run.output.splitlines() if "encoded" in line or "Ran" in line
+        )
+
+    def _compare(self, workspace: Path) -> None:
+        _check_sound(workspace)
+        ours, theirs = (place / "studies/quick" for place in (workspace, self.unbroken.workspace))
+        assert (ours / "results.csv").read_text() == (theirs / "results.csv").read_text()
+        assert pd.read_parquet(ours / "predictions.parquet")["probability"].equals(
+            pd.read_parquet(theirs / "predictions.parquet")["probability"]
+        )
+
+
+def _check_sound(workspace: Path) -> None:
+    if (workspace / "features.zarr" / "zarr.json").exists():
+        assert not any(verify_store(Workspace(workspace)).values())
+    for lock in workspace.glob("locks/*.lock"):
+        with FileLock(lock, blocking=False):
+            pass
+
+
+def main(folder: Path, kills: int) -> None:
+    trials, rng = Trials(folder), random.Random(0)
+    for number in range(kills):
+        # One random moment in each equal stretch, from the first encoded part to the report.
+        delay = (number + rng.random()) / kills * trials.busy_seconds * 0.85
+        resumed = trials.killed(
+            f"kill-{number}", after=PARTS, delay=delay, whole_group=number % 2 == 0
+        )
+        print(f"SIGKILL after {delay:4.1f} s: {resumed}", flush=True)
+    for stage, pattern in {"extraction": PARTS, "training": FITS}.items():
+        print(
+            f"worker killed in {stage}:",
+            trials.worker_killed(f"worker-{stage}", after=pattern),
+            flush=True,
+        )
+        print(
+            f"disk full in {stage}:", trials.full_disk(f"disk-{stage}", after=pattern), flush=True
+        )
+    print("two runs at once:", trials.two_at_once("twice"))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).absolute(), int(sys.argv[2]) if len(sys.argv) > 2 else 20)

@@ -1,0 +1,111 @@
+# polyp-miv as a service. docs/service.md says how to start it.
+name: polyp-miv
+
+x-miv: &miv
+  image: polyp-miv:0.1.0
+  build: .
+  pull_policy: build
+  init: true
+  restart: unless-stopped
+  security_opt: ["no-new-privileges:true"]
+
+x-files: &files
+  - workspace:/workspace
+  - models:/home/miv/.cache
+  - ${MIV_DATA:?Set MIV_DATA to the folder that holds your cohorts}:/data:ro
+
+x-health: &health
+  interval: 15s
+  timeout: 20s
+  retries: 5
+  start_period: 2m
+  start_interval: 3s
+
+x-worker: &worker
+  <<: *miv
+  volumes: *files
+  depends_on:
+    scheduler: {condition: service_healthy}
+  environment:
+    # Dask's defaults return memory after every training step, which then faults it in again.
+    MALLOC_TRIM_THRESHOLD_: "536870912"
+    MALLOC_MMAP_THRESHOLD_: "33554432"
+    OMP_NUM_THREADS: ${MIV_WORKER_THREADS:-1}
+  healthcheck:
+    <<: *health
+    test: [CMD, python, -c, "import httpx; httpx.get('http://localhost:8790/health').raise_for_status()"]
+
+services:
+  postgres:
+    image: postgres:15.14-bookworm
+    user: postgres
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: prefect
+      POSTGRES_DB: prefect
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?Set POSTGRES_PASSWORD in .env}
+    volumes: ["database:/var/lib/postgresql/data"]
+    healthcheck:
+      <<: *health
+      test: [CMD, pg_isready, --host, localhost, --username, prefect]
+
+  prefect:
+    <<: *miv
+    command: [prefect, server, start, --host, 0.0.0.0, --port, "4200"]
+    depends_on:
+      postgres: {condition: service_healthy}
+    environment:
+      PREFECT_SERVER_DATABASE_DRIVER: postgresql+asyncpg
+      PREFECT_SERVER_DATABASE_HOST: postgres
+      PREFECT_SERVER_DATABASE_PORT: "5432"
+      PREFECT_SERVER_DATABASE_NAME: prefect
+      PREFECT_SERVER_DATABASE_USER: prefect
+      PREFECT_SERVER_DATABASE_PASSWORD: ${POSTGRES_PASSWORD:?Set POSTGRES_PASSWORD in .env}
+      PREFECT_UI_API_URL: http://127.0.0.1:4200/api
+      PREFECT_UI_STATIC_DIRECTORY: /home/miv/ui
+    ports: ["127.0.0.1:4200:4200"]
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, "import httpx; httpx.get('http://localhost:4200/api/health').raise_for_status()"]
+
+  serve:
+    <<: *miv
+    command: [miv, serve, --workspace, /workspace]
+    volumes: *files
+    depends_on:
+      prefect: {condition: service_healthy}
+      scheduler: {condition: service_healthy}
+    environment:
+      PREFECT_API_URL: http://prefect:4200/api
+      PREFECT_RUNNER_SERVER_ENABLE: "true"
+      MIV_DASK_SCHEDULER: tcp://scheduler:8786
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, "import httpx; httpx.get('http://localhost:8080/health').raise_for_status()"]
+
+  scheduler:
+    <<: *miv
+    command: [dask, scheduler, --port, "8786", --dashboard-address, ":8787"]
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, "import httpx; httpx.get('http://localhost:8787/health').raise_for_status()"]
+
+  worker:
+    <<: *worker
+    command: [dask, worker, "tcp://scheduler:8786", --nthreads, "1", --memory-limit, "0", --dashboard-address, ":8790"]
+    deploy:
+      replicas: ${MIV_WORKERS:-2}
+
+  gpu-worker:
+    <<: *worker
+    profiles: [gpu]
+    command: [dask, worker, "tcp://scheduler:8786", --nthreads, "1", --memory-limit, "0", --dashboard-address, ":8790", --resources, GPU=1]
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: 1, capabilities: [gpu]}]
+
+volumes:
+  database:
+  models:
+  workspace:

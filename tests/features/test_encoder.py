@@ -1,0 +1,129 @@
+import json
+import socket
+from dataclasses import replace
+
+import huggingface_hub
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
+
+from features import pixels
+from features.checkpoints import HubError, find_checkpoint
+from features.devices import choose_device
+from features.encoder import Encoder
+from storage import InputError
+
+CPU = torch.device("cpu")
+
+
+def encode(found, frames):
+    return np.concatenate(
+        [batch for batch, _ in Encoder(found.spec, found.file, CPU).encode(frames)]
+    )
+
+
+def test_embeddings_are_timms_own_of_the_whole_frame(checkpoint, frames):
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    whole = {"input_size": (3, 64, 64), "crop_pct": 1.0, "crop_mode": "squash"}
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model) | whole)
+    with torch.no_grad():
+        expected = model(torch.stack([transform(Image.open(frame.path)) for frame in frames[:6]]))
+    np.testing.assert_allclose(encode(checkpoint(), frames[:6]), expected, atol=1e-4)
+
+
+def test_a_hub_model_gives_the_class_token_of_transformers_own_pipeline(checkpoint, frames):
+    from transformers import AutoImageProcessor, AutoModel
+
+    name = "google/vit-base-patch16-224"
+    given = AutoImageProcessor.from_pretrained(name)(
+        Image.open(frames[0].path), return_tensors="pt"
+    )
+    with torch.no_grad():
+        expected = AutoModel.from_pretrained(name)(**given).last_hidden_state[:, 0]
+    ours = encode(checkpoint(f"transformers:{name}", image_size=224), frames[:1])
+    assert torch.cosine_similarity(torch.tensor(ours), expected).item() > 0.999
+
+
+def test_bfloat16_stays_close_and_has_its_own_fingerprint(checkpoint, frames):
+    exact, reduced = checkpoint(), checkpoint(precision="bfloat16")
+    pair = [torch.tensor(encode(found, frames[:2])) for found in (exact, reduced)]
+    assert not torch.equal(*pair)
+    assert torch.cosine_similarity(*pair).min() > 0.999
+    assert exact.spec.fingerprint != reduced.spec.fingerprint
+
+
+def test_the_fingerprint_follows_the_tensors_not_the_file(checkpoint, tmp_path):
+    original, copy = checkpoint(), tmp_path / "copy.safetensors"
+    weights = load_file(original.file)
+    save_file(weights, copy, metadata={"saved": "again"})
+    assert checkpoint(weights=copy).spec.fingerprint == original.spec.fingerprint
+    save_file(weights | {"bn1.bias": weights["bn1.bias"] + 1e-3}, copy)
+    assert checkpoint(weights=copy).spec.fingerprint != original.spec.fingerprint
+
+
+def test_weights_that_do_not_fit_are_refused_by_name(checkpoint, tmp_path):
+    with pytest.raises(InputError, match=r"do not fit resnet34: \d+ tensors missing"):
+        encode(checkpoint("resnet34", weights=checkpoint().file), [])
+    torch.save({}, tmp_path / "model.pt")
+    with pytest.raises(InputError, match=r"model.pt is not a whole safetensors file.*never loaded"):
+        checkpoint(weights=tmp_path / "model.pt")
+    with pytest.raises(InputError, match="do not exist"):
+        checkpoint(weights=tmp_path / "gone.safetensors")
+
+
+def test_a_hub_architecture_refuses_foreign_weights(checkpoint):
+    small = {
+        "model_type": "vit",
+        "hidden_size": 8,
+        "num_attention_heads": 1,
+        "num_hidden_layers": 1,
+    }
+    spec = replace(checkpoint().spec, model="transformers:small", architecture=json.dumps(small))
+    with pytest.raises(InputError, match="do not fit transformers:small"):
+        Encoder(spec, checkpoint().file, CPU)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"), [("resnet_50", "resnet50"), ("resnet50.a1", "resnet50.a1_in1k")]
+)
+def test_an_unknown_encoder_gets_the_nearest_names(checkpoint, typed, meant):
+    with pytest.raises(InputError, match=f"Unknown encoder '{typed}'. Did you mean.*{meant}"):
+        checkpoint(typed)
+
+
+def test_a_hub_out_of_reach_is_an_error_unless_the_weights_are_at_hand(checkpoint, monkeypatch):
+    at_hand = checkpoint()
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}/weights"
+        monkeypatch.setattr(huggingface_hub, "hf_hub_url", lambda *_: url)
+        assert checkpoint() == at_hand
+        with pytest.raises(HubError, match="local safetensors file"):
+            checkpoint("resnet10t.c3_in1k")
+        with pytest.raises(HubError, match="Cannot get"):
+            find_checkpoint(
+                at_hand.spec.model, weights=None, image_size=64, precision="float32", hub="latest"
+            )
+
+
+def test_decoding_stays_a_few_batches_ahead(frames):
+    asked = []
+    batches = (asked.append(n) or frames[:2] for n in range(1000))
+    decoded = pixels.decode_batches(batches, size=32, interpolation="bicubic", threads=2)
+    assert next(decoded).shape == (2, 3, 32, 32)
+    assert len(asked) == 3
+
+
+def test_the_colour_histogram_ignores_the_dark_border():
+    image = torch.zeros(1, 3, 8, 8, dtype=torch.uint8)
+    image[:, 0, :4] = 255
+    assert pixels.colour_histograms(image)[0, 7 * 64] == 1
+
+
+def test_a_device_that_is_not_there_is_refused():
+    assert choose_device("cpu") == CPU
+    with pytest.raises(InputError, match="no device 'cuda:99'"):
+        choose_device("cuda:99")

@@ -1,0 +1,138 @@
+"""One real Prefect server and one real Dask cluster serve all tests that call flows in-process."""
+
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import distributed
+import pandas as pd
+import pytest
+import yaml
+
+import flows  # noqa: F401  Switches Prefect's telemetry off before Prefect is imported.
+from flows.api import prefect_api
+from flows.cli.main import main
+from flows.progress import terminal
+from storage.synthetic.cohorts import write_cohort, write_detections
+
+ODD_PATIENTS = ["<script>alert(1)</script>", "007", "7", "NA", "a/b", "=1+1"]
+RESNET = {"name": "small", "model": "resnet18.a1_in1k", "image_size": 64}
+SETTINGS = {
+    "features": [RESNET],
+    "grid": {"poolings": ["mean", "dba_l1"]},
+    "transform": {"channels": 32},
+    "splits": {"folds": 2},
+    "training": {"epochs": 3, "rate": 1e-3},
+    "simclr": {"epochs": 2, "warmup_epochs": 1, "batch_size": 16},
+}
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    options = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", **options
+    ) as made:
+        yield made
+
+
+@pytest.fixture(scope="session")
+def api():
+    with prefect_api() as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def services(api, cluster):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MIV_DASK_SCHEDULER", cluster.scheduler_address)
+        yield
+
+
+@pytest.fixture
+def miv(services, monkeypatch, capsys):
+    """Run the command line in this process, and give all that it printed."""
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["miv", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main()
+        terminal.quiet = True
+        output = "".join(capsys.readouterr())
+        assert (ended.value.code or 0) == status, output
+        return output
+
+    monkeypatch.setenv("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    return run
+
+
+@dataclass
+class Site:
+    """A cohort of 80 synthetic frames, small settings, and a workspace."""
+
+    folder: Path
+
+    def __post_init__(self):
+        self.manifest = self.folder / "cohort" / "manifest.csv"
+        self.config, self.workspace = self.folder / "settings.yaml", self.folder / "workspace"
+        self.study = self.workspace / "studies" / "quick"
+        self.options = ("--config", self.config, "--workspace", self.workspace)
+        self.arguments = (self.manifest, *self.options)
+
+    def configure(self, **settings):
+        self.config.write_text(yaml.safe_dump(SETTINGS | settings))
+
+    def encoder(self, **settings):
+        return RESNET | settings
+
+    def table(self):
+        return pd.read_csv(self.manifest, dtype=str, keep_default_na=False)
+
+    def change_frame(self, row):
+        with (self.manifest.parent / self.table()["path"][row]).open("ab") as image:
+            image.write(b"\0")
+
+
+@pytest.fixture(scope="session")
+def new_site(tmp_path_factory):
+    made = tmp_path_factory.mktemp("cohort")
+    table = pd.read_csv(write_cohort(made, polyps_per_patient=[3, 3, 3, 3, 2, 2], side=64))
+    names = dict(zip(table["patient_id"].unique(), ODD_PATIENTS, strict=True))
+    table.assign(patient_id=table["patient_id"].map(names)).to_csv(
+        made / "manifest.csv", index=False
+    )
+
+    def make():
+        site = Site(tmp_path_factory.mktemp("site"))
+        shutil.copytree(made, site.manifest.parent)
+        site.configure()
+        return site
+
+    return make
+
+
+@pytest.fixture
+def site(new_site):
+    site = new_site()
+    yield site
+    shutil.rmtree(site.folder)  # Weights and checkpoints, which pytest would keep.
+
+
+@pytest.fixture(scope="session")
+def finished(new_site, api, cluster):
+    """A site whose study has run, with a pretrained and a SimCLR feature set. Read only."""
+    from flows.study import study
+
+    site = new_site()
+    site.configure(features=[RESNET, RESNET | {"name": "small_simclr"}])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MIV_DASK_SCHEDULER", cluster.scheduler_address)
+        study(site.manifest, config=site.config, workspace=site.workspace)
+    return site
+
+
+@pytest.fixture(scope="session")
+def detections(tmp_path_factory):
+    return write_detections(tmp_path_factory.mktemp("new"), polyps_per_patient=[4, 2], side=64)

@@ -1,0 +1,210 @@
+import json
+import re
+import shutil
+import socket
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from features.encoder import Encoder
+from flows import Matcher
+from flows import matcher as matcher_module
+from storage.cohort import read_cohort, read_detections
+
+
+@pytest.fixture
+def matcher(finished):
+    return finished.study / "matcher"
+
+
+def absolute(detections):
+    return read_detections(detections).frames.reset_index(drop=True)
+
+
+def saved(table, path):
+    table.to_csv(path, index=False)
+    return path
+
+
+def partition(groups, names=lambda name: name):
+    by_group = groups.groupby(["patient_id", "group_id"])["detection_id"]
+    return {(names(patient), frozenset(map(names, ids))) for (patient, _), ids in by_group}
+
+
+def test_identify_writes_every_pair_once_and_every_detection(miv, matcher, detections, tmp_path):
+    table = absolute(detections)
+    lone = table.iloc[:1].assign(patient_id="lone")
+    given = saved(pd.concat([table, lone]), tmp_path / "d.csv")
+    output = miv("identify", given, "--matcher", matcher, "--out", tmp_path / "out")
+    assert "may be too bold" in output
+    assert "may be too bold" in (matcher / "MODEL_CARD.md").read_text()
+    pairs, groups, counts = (
+        pd.read_csv(tmp_path / f"out/{n}.csv") for n in ("pairs", "groups", "counts")
+    )
+    ids = table.groupby("patient_id")["detection_id"].unique()
+    expected = [[patient, *pair] for patient, own in ids.items() for pair in combinations(own, 2)]
+    assert pairs.iloc[:, :3].to_numpy().tolist() == expected
+    assert pairs["probability"].between(0, 1).all()
+    assert groups.groupby("patient_id").size().tolist() == counts["detections"].tolist()
+    assert groups.groupby("patient_id")["group_id"].nunique().tolist() == counts["polyps"].tolist()
+    assert counts.eval("polyps_low <= polyps <= polyps_high").all()
+    assert counts.iloc[0].tolist() == ["lone", 1, 1, 1, 1]
+
+
+def test_row_order_ids_and_other_patients_change_nothing(matcher, detections, tmp_path):
+    table, loaded = absolute(detections), Matcher.load(matcher)
+    plain = loaded.identify(detections, hidden_share=0.2)
+    assert plain.counts["polyps"].sum() < plain.counts["detections"].sum()
+    renamed = table.sample(frac=1, random_state=0)
+    for column in ("patient_id", "detection_id"):
+        renamed[column] = renamed[column].map(lambda name: name[::-1].translate(SWAP))
+    other = loaded.identify(saved(renamed, tmp_path / "d.csv"), hidden_share=0.2)
+    assert partition(other.groups, lambda name: name[::-1].translate(SWAP)) == partition(
+        plain.groups
+    )
+    assert sorted(other.pairs["probability"]) == sorted(plain.pairs["probability"])
+    alone = loaded.identify(saved(table.query("patient_id == 'new-02'"), tmp_path / "d.csv"))
+    assert (
+        alone.pairs["probability"].tolist()
+        == plain.pairs.query("patient_id == 'new-02'")["probability"].tolist()
+    )
+
+
+SWAP = str.maketrans("0123456789", "9876543210")
+
+
+def test_each_frame_is_encoded_once(matcher, detections, monkeypatch):
+    sizes, embed = [], Encoder.embed
+    monkeypatch.setattr(Encoder, "embed", lambda self, x: sizes.append(len(x)) or embed(self, x))
+    Matcher.load(matcher).identify(detections)
+    assert sum(sizes) == len(absolute(detections))
+
+
+def test_a_copied_matcher_needs_no_workspace_and_no_network(miv, site, monkeypatch):
+    miv("run", *site.arguments)
+    scored = pd.read_parquet(site.study / "predictions.parquet")
+    chosen = pd.read_csv(site.study / "results.csv").query("chosen").iloc[0]
+    row = scored.query("split == 'test' and pooling == @chosen.pooling and label").iloc[0]
+    copy = shutil.copytree(site.study / "matcher", site.folder / "copy")
+    shutil.rmtree(site.workspace)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(site.folder / "none"))
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("used the network"))
+    assert {path.suffix for path in copy.iterdir()} == {".json", ".safetensors", ".md"}
+
+    paths = read_cohort(site.manifest).frames.set_index(["patient_id", "polyp_id", "frame"])["path"]
+    query, *bag = (paths[row.patient_id, row.polyp_id, n] for n in [row.frame, *row.bag_frame])
+    verdict = Matcher.load(copy).verify(query, bag)
+    monkeypatch.undo()
+    np.testing.assert_allclose(verdict.attention, row.attention, atol=0.02)
+    platt = json.loads((copy / "matcher.json").read_text())["description"]["verification"]
+    odds = (row.probability / (1 - row.probability)) ** platt["slope"] * np.exp(platt["intercept"])
+    assert verdict.probability == pytest.approx(odds / (1 + odds), abs=0.02)
+
+
+def test_verify_prints_the_probability_and_each_members_attention(miv, matcher, detections):
+    query, *bag = absolute(detections)["path"][:4]
+    output = miv("verify", query, *bag, "--matcher", matcher)
+    probability, *attention = map(float, re.findall(r"\b[01]\.\d{3}\b", output))
+    assert probability == round(Matcher.load(matcher).verify(query, bag).probability, 3)
+    assert (len(attention), sum(attention)) == (3, pytest.approx(1, abs=0.002))
+
+
+def test_a_review_in_the_browser_corrects_the_count(miv, matcher, detections, page, tmp_path):
+    result, out, decisions = tmp_path / "result", tmp_path / "out", tmp_path / "decisions.json"
+    miv("identify", detections, "--matcher", matcher, "--out", result, "--hidden-share", 0)
+    groups = pd.read_csv(result / "groups.csv").query("patient_id == 'new-01'")
+    before, firsts = (
+        groups["group_id"].nunique(),
+        groups.groupby("group_id")["detection_id"].first(),
+    )
+    page.goto((result / "review.html").as_uri())
+    assert absolute(detections)["time"][0] in page.inner_text("body")
+
+    def act(key, *ids):
+        page.keyboard.press("Escape")
+        for detection in ids:
+            page.click(f'.detection[data-id="{detection}"]')
+        page.keyboard.press(key)
+        return int(page.inner_text("#count"))
+
+    assert act("m", firsts[1], firsts[2]) == before - 1
+    assert act("m", firsts[1], firsts[3]) == before - 2
+    assert act("s", firsts[2]) == before - 1
+    page.reload()
+    assert int(page.inner_text("#count")) == before - 1
+    with page.expect_download() as download:
+        page.keyboard.press("d")
+    download.value.save_as(decisions)
+
+    miv("apply-review", decisions, "--result", result, "--out", out)
+    counts = pd.read_csv(out / "counts.csv")
+    assert counts["review"].tolist() == ["corrected", "not reviewed"]
+    assert counts["polyps"][0] == before - 1
+    cohort = read_cohort(out / "cohort.csv").hashed().frames
+    assert cohort["polyp_id"].nunique() == before - 1
+    assert set(cohort["path"]) == set(absolute(detections).query("patient_id == 'new-01'")["path"])
+
+    miv("identify", detections, "--matcher", matcher, "--out", result, "--hidden-share", 0.3)
+    assert "another result" in miv(
+        "apply-review", decisions, "--result", result, "--out", out, status=2
+    )
+
+
+def newer(folder):
+    record = folder / "matcher.json"
+    record.write_text(record.read_text().replace('"format_version": 1', '"format_version": 7'))
+
+
+def edited(folder):
+    record = folder / "matcher.json"
+    record.write_text(record.read_text().replace('"hidden_share": 0.02', '"hidden_share": 0.2'))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (newer, "matcher format version 7"),
+        (edited, "fails its checksum"),
+        (lambda folder: (folder / "head.safetensors").write_bytes(b"cut"), "missing or damaged"),
+        (lambda folder: (folder / "matcher.json").unlink(), "is no matcher"),
+    ],
+)
+def test_a_damaged_or_newer_matcher_is_refused(miv, matcher, detections, tmp_path, damage, message):
+    damage(copy := shutil.copytree(matcher, tmp_path / "matcher"))
+    assert message in miv(
+        "identify", detections, "--matcher", copy, "--out", tmp_path / "out", status=2
+    )
+
+
+def test_bad_detections_leave_the_last_result_whole(
+    miv, matcher, detections, tmp_path, monkeypatch
+):
+    options = ("--matcher", matcher, "--out", tmp_path / "out")
+    miv("identify", detections, *options)
+    before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    table = absolute(detections)
+    table.loc[3, "path"] = str(detections)
+    assert "line 5" in miv("identify", saved(table, tmp_path / "d.csv"), *options, status=2)
+    assert "2% is 0.02" in miv("identify", detections, *options, "--hidden-share", 2, status=2)
+    monkeypatch.setattr(matcher_module, "MAX_DETECTIONS", 3)
+    assert "over the limit of 3" in miv("identify", detections, *options, status=2)
+    assert before == {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+
+
+def test_evaluate_warns_only_of_frames_that_the_matcher_has_seen(
+    miv, matcher, finished, detections, tmp_path
+):
+    truth = pd.read_csv(detections.with_name("truth.csv")).rename(columns={"polyp": "polyp_id"})
+    fresh = absolute(detections).merge(truth).assign(frame=lambda table: table.index)
+    options = ("--matcher", matcher, "--out", tmp_path / "out")
+    assert "training data" not in miv("evaluate", saved(fresh, tmp_path / "c.csv"), *options)
+    figures = pd.read_csv(tmp_path / "out/figures.csv").set_index("figure")["value"]
+    assert (
+        figures[["auc", "polyps_hidden", "duplicates_found", "exact_count_rate"]]
+        .between(0, 1)
+        .all()
+    )
+    assert figures["fragmentation_rate"] > 0
+    assert re.search(r"training data held (65|70) of", miv("evaluate", finished.manifest, *options))

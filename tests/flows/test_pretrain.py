@@ -1,0 +1,60 @@
+import hashlib
+
+import distributed
+import pandas as pd
+
+from storage import FeatureStore
+from storage.splits import TEST, read_splits
+
+SIMCLR = {"name": "trained", "simclr": True, "image_size": 32}
+
+
+def record_reads(folder):
+    """Run in a worker: note every file under the folder that the process opens from now on."""
+    import sys
+
+    def note(event, arguments):
+        if event == "open" and str(arguments[0]).startswith(folder):
+            sys.opened_frames.add(str(arguments[0]))
+
+    sys.opened_frames = set()
+    sys.addaudithook(note)
+
+
+def test_simclr_never_sees_a_test_patient(miv, site, cluster):
+    table = site.table()
+    patients = table["patient_id"].unique()
+    splits = pd.DataFrame({"patient_id": patients, "split": ["test", 1, 1, 2, 2, "test"]})
+    splits.to_csv(site.folder / "splits.csv", index=False)
+    # One test frame is also filed under a training patient, with another name.
+    paths = [site.manifest.parent / path for path in table["path"]]
+    paths[20].write_bytes(paths[0].read_bytes())
+    site.configure(features=[site.encoder(**SIMCLR)], splits={"file": "splits.csv"})
+    with distributed.Client(cluster, set_as_default=False) as client:
+        client.run(record_reads, str(site.manifest.parent))
+        assert "before SimCLR" in miv("pretrain", *site.arguments)
+        opened = set().union(*client.run(lambda: __import__("sys").opened_frames).values())
+
+    def content(files):
+        return {hashlib.sha256(open(file, "rb").read()).digest() for file in files}  # noqa: PTH123
+
+    is_test = table["patient_id"].isin(patients[[0, 5]])
+    test = content(pd.Series(paths)[is_test])
+    assert content(opened) == content(paths) - test
+
+
+def test_an_encoder_that_saw_todays_test_patients_is_refused(miv, site, finished):
+    splits = read_splits(finished.study / "splits.csv")
+    swapped = {p: 1 if s == TEST else "test" if s == 1 else s for p, s in splits.items()}
+    pd.Series(swapped).to_csv(site.folder / "s.csv", index_label="patient_id", header=["split"])
+    site.configure(features=[site.encoder(name="small_simclr")], splits={"file": "s.csv"})
+    options = ("--config", site.config, "--workspace", finished.workspace, "--name", "leak")
+    assert "in this study's test set" in miv("train", finished.manifest, *options, status=2)
+
+
+def test_the_trained_encoder_is_a_feature_set_like_any_other(miv, finished):
+    listed = FeatureStore.open(finished.workspace / "features.zarr").list()
+    assert listed["features"].tolist() == ["small", "small_simclr"]
+    assert listed["fingerprint"].is_unique
+    assert listed["width"].tolist() == [512, 512]
+    assert "starting SimCLR" not in miv("pretrain", *finished.arguments)

@@ -1,0 +1,203 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from huggingface_hub import hf_hub_download
+from safetensors.numpy import load_file, save_file
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.shuffled import write_shuffled
+from flows.config_files import load_config
+from storage import FeatureStore
+from storage.splits import TEST, read_splits
+from storage.synthetic.cohorts import write_cohort
+
+COLUMNS = (
+    "features pooling heads val_accuracy val_accuracy_sd test_accuracy val_auc val_auc_sd test_auc"
+)
+
+
+def store_of(site):
+    return FeatureStore.open(site.workspace / "features.zarr")
+
+
+def test_the_results_follow_from_the_predictions(finished):
+    results = pd.read_csv(finished.study / "results.csv")
+    assert list(results)[:9] == COLUMNS.split()
+    assert len(results) == 4
+    assert results["chosen"].tolist() == (results["val_auc"] == results["val_auc"].max()).tolist()
+    predictions = pd.read_parquet(finished.study / "predictions.parquet")
+    for row in results.itertuples():
+        own = predictions.query("features == @row.features and pooling == @row.pooling")
+        test, folds = own.query("split == 'test'"), own.query("split != 'test'").groupby("fold")
+        aucs = [roc_auc_score(fold["label"], fold["probability"]) for _, fold in folds]
+        assert (row.val_auc, row.val_auc_sd) == pytest.approx((np.mean(aucs), np.std(aucs, ddof=1)))
+        assert row.test_auc == pytest.approx(roc_auc_score(test["label"], test["probability"]))
+        assert row.test_accuracy == pytest.approx(
+            ((test["probability"] > 0.5) == test["label"]).mean()
+        )
+    assert predictions["attention"].map(len).equals(predictions["bag_frame"].map(len))
+    np.testing.assert_allclose(predictions["attention"].map(sum), 1, atol=1e-5)
+
+
+def test_the_tables_hold_the_results(finished):
+    first = pd.read_csv(finished.study / "results.csv").iloc[0]
+    for name, mark in {"tables.md": "±", "tables.tex": r"$\pm$"}.items():
+        text = (finished.study / name).read_text()
+        assert f"{100 * first.val_accuracy:.2f} {mark} {100 * first.val_accuracy_sd:.2f}" in text
+    assert r"small\_simclr" in text
+
+
+def test_a_studys_own_settings_can_be_given_again(finished):
+    assert load_config("paper", finished.study / "config.yaml") == load_config(
+        "quick", finished.config
+    )
+
+
+def test_only_what_has_changed_is_done_again(miv, site):
+    first = miv("run", *site.arguments)
+    assert all(
+        part in first for part in ["encoded 80 of 80", "Ran 4 of 4", "Val. AUC", "report.html"]
+    )
+    again = miv("run", *site.arguments)
+    assert all(part in again for part in ["encoded 0 of 80", "Ran 0 of 4", "up to date"])
+    site.configure(grid={"poolings": ["mean", "max", "dba_l1"]})
+    assert "Ran 2 of 6" in miv("run", *site.arguments)
+
+    before = store_of(site)["small"]
+    site.change_frame(17)
+    assert "encoded 1 of 80" in miv("extract", *site.arguments)
+    assert (before.keys != store_of(site)["small"].keys).any(axis=1).sum() == 1
+
+
+def test_other_preprocessing_or_weights_make_a_new_version(miv, site):
+    miv("extract", *site.arguments)
+    first = store_of(site)["small"]
+    values = first.select()
+    weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    save_file(weights | {"bn1.bias": weights["bn1.bias"] + 0.1}, site.folder / "own.safetensors")
+    for change in [{"image_size": 48}, {"weights": "own.safetensors"}]:
+        site.configure(features=[site.encoder(**change)])
+        assert "encoded 80 of 80" in miv("extract", *site.arguments)
+        assert not np.allclose(store_of(site)["small"].select(), values)
+    assert len(store_of(site).list()) == 3
+    np.testing.assert_array_equal(store_of(site)[f"small/{first.version}"].select(), values)
+
+
+def test_two_cohorts_with_the_same_ids_do_not_mix(miv, site):
+    other = write_cohort(
+        site.folder / "other", polyps_per_patient=[3, 3, 3, 3, 2, 2], seed=5, side=64
+    )
+    site.table().assign(path=pd.read_csv(other)["path"]).to_csv(other, index=False)
+    miv("run", *site.arguments)
+    results = (site.study / "results.csv").read_text()
+    assert "encoded 80 of 80" in miv("run", other, *site.options, "--name", "other")
+    assert (site.study.with_name("other") / "results.csv").read_text() != results
+    assert "Ran 0 of 4" in miv("train", *site.arguments)
+    assert (site.study / "results.csv").read_text() == results
+
+
+def test_training_and_the_report_need_no_image(miv, site):
+    miv("extract", *site.arguments)
+    shutil.move(site.manifest.parent / "frames", site.folder / "away")
+    assert "line 17" in miv("extract", *site.arguments, status=2)
+    assert "Ran 4 of 4" in miv("train", *site.arguments)
+    assert "galleries are missing" in (site.study / "report.html").read_text()
+    shutil.move(site.folder / "away", site.manifest.parent / "frames")
+    miv("report", "--workspace", site.workspace)
+    assert "galleries are missing" not in (site.study / "report.html").read_text()
+
+    moved = site.manifest.parent.rename(site.folder / "moved")
+    assert "Ran 0 of 4" in miv("train", *site.arguments)
+    assert "Ran 0 of 4" in miv("train", moved / "manifest.csv", *site.options)
+
+
+def test_a_test_patient_stays_one_when_the_cohort_grows_or_the_folds_change(miv, site):
+    table = site.table()
+    table[~table["patient_id"].isin(["007", "7"])].to_csv(site.manifest, index=False)
+    miv("run", *site.arguments)
+    before = read_splits(site.study / "splits.csv")
+    grown = site.manifest.with_name("grown.csv")
+    table.to_csv(grown, index=False)
+    assert "encoded 30 of 80" in miv("run", grown, *site.options)
+    assert before.items() < read_splits(site.study / "splits.csv").items()
+    site.configure(splits={"folds": 3})
+    miv("train", grown, *site.options)
+    after = read_splits(site.study / "splits.csv")
+    assert {p for p in before if before[p] == TEST} == {p for p in before if after[p] == TEST}
+
+
+def test_users_may_give_their_own_splits(miv, site):
+    given = dict(
+        zip(site.table()["patient_id"].unique(), ["Test", 0, 0, 1, 1, "test"], strict=True)
+    )
+    pd.Series(given).to_csv(site.folder / "mine.csv", index_label="Patient ID", header=["split"])
+    site.configure(splits={"file": "mine.csv"})
+    miv("run", *site.arguments)
+    assert read_splits(site.study / "splits.csv") == dict(
+        zip(given, [0, 1, 1, 2, 2, 0], strict=True)
+    )
+
+
+def test_damaged_work_is_done_again(miv, site):
+    miv("run", *site.arguments)
+    results = (site.study / "results.csv").read_text()
+    next(site.workspace.glob("features.zarr/small/*/embedding/c/0/0")).unlink()
+    next(site.workspace.glob("fits/*")).write_bytes(b"cut")
+    (site.study / "results.csv").write_text("edited")
+    (site.study / "notes.txt").write_text("mine")
+    output = miv("run", *site.arguments)
+    assert "encoded 80 of 80" in output
+    assert "Ran 1 of 4" in output
+    assert (site.study / "results.csv").read_text() == results
+    assert (site.study / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"splits": {"folds": 10}}, "5 folds would fit"),
+        ({"features": ["resnet_18"]}, "Unknown encoder"),
+        ({"features": [{"name": "resnet18", "weights": "gone"}]}, "gone do not exist"),
+        ({"features": ["resnet18_simclr"], "simclr": {"batch_size": 512}}, "too small for SimCLR"),
+        ({"trainig": {}}, "unknown setting trainig"),
+    ],
+)
+def test_bad_input_stops_the_run_before_any_encoding(miv, site, settings, message):
+    site.configure(**settings)
+    assert message in miv("run", *site.arguments, status=2)
+    assert not (site.workspace / "features.zarr").exists()
+
+
+def test_a_stage_says_which_one_must_come_first(miv, site):
+    assert "Run `miv extract`" in miv("train", *site.arguments, status=2)
+    assert "run `miv train` first" in miv("report", *site.arguments, status=2)
+    site.configure(features=[site.encoder(simclr=True)])
+    assert "Run `miv pretrain` first" in miv("extract", *site.arguments, status=2)
+
+
+def test_the_paper_preset_plans_1360_fits_and_downloads_nothing(miv, shared, tmp_path, monkeypatch):
+    for name in ("hf_hub_download", "get_hf_file_metadata"):
+        monkeypatch.setattr(f"huggingface_hub.{name}", lambda *_: pytest.fail("used the network"))
+    manifest = shared / "data/clinicdb/manifest.csv"
+    output = miv("run", manifest, "--preset", "paper", "--dry-run", "--workspace", tmp_path / "w")
+    assert "1,360 fits (8 feature sets × 17 heads × 10 folds), 0 done" in output
+    assert "4 pretraining runs, 0 done" in output
+    assert not (tmp_path / "w").exists()
+
+
+def test_a_dry_run_knows_what_is_done(miv, finished):
+    output = miv("run", *finished.arguments, "--dry-run")
+    assert all(part in output for part in ["1 pretraining run, 1 done", "\n0 frames", "8 done"])
+
+
+def test_real_frames_are_matched_and_shuffled_ones_are_not(miv, site, shared):
+    site.configure(exemplars={"per_polyp": 40}, training={"epochs": 4, "rate": 1e-3})
+    cohorts = [shared / "data/clinicdb/manifest.csv", write_shuffled(site.folder / "shuffled.csv")]
+    found = []
+    for cohort in cohorts:
+        miv("run", cohort, *site.options)
+        found.append(pd.read_csv(site.study / "results.csv")["test_auc"].mean())
+    assert found[0] > 0.75
+    assert 0.35 < found[1] < 0.65
