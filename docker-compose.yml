@@ -2,9 +2,7 @@
 name: polyp-miv
 
 x-miv: &miv
-  image: polyp-miv:0.1.0
   build: .
-  pull_policy: build
   init: true
   restart: unless-stopped
   security_opt: ["no-new-privileges:true"]

@@ -33,16 +33,21 @@ SETTINGS = {
     "training": {"epochs": 6},
     "workers": 2,
 }
+SIMCLR = {
+    "features": [{"name": "resnet18_simclr", "image_size": 32}],
+    "simclr": {"epochs": 3, "warmup_epochs": 1},
+    "workers": 1,
+}
 PARTS, FITS = "scratch/encoded-*/*.safetensors", "fits/*.safetensors"
 _PATIENCE_SECONDS = 600
 
 
 class Run:
-    """`miv run` in a process group of its own, and every process that it has started."""
+    """A `miv` command in a process group of its own, and every process that it has started."""
 
-    def __init__(self, folder: Path, workspace: Path) -> None:
+    def __init__(self, folder: Path, workspace: Path, stage: str = "run") -> None:
         self.workspace, self._log = workspace, folder / f"run-{time.time_ns()}.log"
-        command = [MIV, "run", folder / "manifest.csv", "--config", folder / "settings.yaml"]
+        command = [MIV, stage, folder / "manifest.csv", "--config", folder / f"{stage}.yaml"]
         with self._log.open("w") as log:
             self.process = psutil.Popen(
                 [*command, "--workspace", workspace], stdout=log, stderr=log, start_new_session=True
@@ -86,7 +91,8 @@ class Trials:
         """Write a cohort, and run it once with no fault."""
         self.folder = folder
         write_cohort(folder, polyps_per_patient=[2] * 26, side=96)
-        (folder / "settings.yaml").write_text(yaml.safe_dump(SETTINGS))
+        (folder / "run.yaml").write_text(yaml.safe_dump(SETTINGS))
+        (folder / "pretrain.yaml").write_text(yaml.safe_dump(SETTINGS | SIMCLR))
         self.unbroken = self.start("unbroken")
         self.unbroken.until_written(PARTS)
         began = time.monotonic()
@@ -114,6 +120,21 @@ class Trials:
         assert run.end() == 0, run.output
         self._compare(run.workspace)
         return "the same run went on"
+
+    def pretraining_killed(self) -> str:
+        def start(name: str) -> Run:
+            return Run(self.folder, self.folder / name, "pretrain")
+
+        killed = start("simclr-killed")
+        killed.until_written("pretraining/*/checkpoint.safetensors")
+        os.killpg(killed.process.pid, signal.SIGKILL)
+        assert killed.end() == -signal.SIGKILL
+        runs = [start("simclr-killed"), start("simclr-unbroken")]
+        assert [run.end() for run in runs] == [0, 0], "".join(run.output for run in runs)
+        assert "resuming SimCLR" in runs[0].output, runs[0].output
+        results = {next(r.workspace.glob("pretraining/*/result.json")).read_text() for r in runs}
+        assert len(results) == 1
+        return "the same weights and losses as an unbroken run"
 
     def two_at_once(self, name: str) -> str:
         runs = [self.start(name), self.start(name)]
@@ -188,7 +209,8 @@ def main(folder: Path, kills: int) -> None:
         print(
             f"disk full in {stage}:", trials.full_disk(f"disk-{stage}", after=pattern), flush=True
         )
-    print("two runs at once:", trials.two_at_once("twice"))
+    print("two runs at once:", trials.two_at_once("twice"), flush=True)
+    print("SIGKILL in SimCLR:", trials.pretraining_killed())
 
 
 if __name__ == "__main__":

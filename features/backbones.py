@@ -88,7 +88,8 @@ class _HubBackbone(nn.Module):
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         configuration = transformers.AutoConfig.for_model(**json.loads(spec.architecture or ""))
-        self.model, loading = transformers.MODEL_MAPPING[type(configuration)].from_pretrained(
+        architecture: Any = transformers.MODEL_MAPPING[type(configuration)]
+        self.model, loading = architecture.from_pretrained(
             None,
             config=configuration,
             state_dict=weights,

@@ -1,5 +1,6 @@
 """An encoder: frames in, embeddings out."""
 
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from features.settings import EncoderSpec
 from features.simclr import Projection
 from storage.errors import DamagedError, InputError
 
-# On a CPU, small batches keep the activations in the cache.
+# At 224 px. On a CPU, small batches keep the activations in the cache.
 _BATCH_SIZES = {"cpu": 4, "mps": 32, "cuda": 128}
 _DECODERS = {"cpu": 1, "mps": 4, "cuda": 12}
 
@@ -67,7 +68,7 @@ class Encoder:
 
     def encode(self, frames: Sequence[Frame]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield embeddings and colour histograms, a batch at a time."""
-        size = _BATCH_SIZES[self.device.type]
+        size = math.ceil(_BATCH_SIZES[self.device.type] * (224 / self.spec.image_size) ** 2)
         batches = [frames[start : start + size] for start in range(0, len(frames), size)]
         decoded = decode_batches(
             batches,

@@ -138,7 +138,9 @@ class Pretraining:
             threads=2 if self._device.type == "cpu" else 12,
         )
         for pixels in decoded:
-            twice = pixels.to(self._device, non_blocking=True).repeat(2, 1, 1, 1)
+            twice = pixels.to(self._device, non_blocking=self._device.type == "cuda").repeat(
+                2, 1, 1, 1
+            )
             yield draw_views(twice, size=size, settings=self._settings.views, rng=rng)
 
     def _loss(self, views: Tensor) -> Tensor:

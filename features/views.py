@@ -73,4 +73,5 @@ def _rotations(angle: np.ndarray) -> np.ndarray:
 
 
 def _like(images: Tensor, values: np.ndarray) -> Tensor:
-    return torch.from_numpy(values.astype(np.float32)).to(images.device, non_blocking=True)
+    # Only CUDA has read a temporary by the time a non-blocking copy returns.
+    return torch.tensor(values, dtype=torch.float32).to(images.device, non_blocking=images.is_cuda)

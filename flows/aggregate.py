@@ -12,7 +12,6 @@ from flows.config import Config
 from flows.job import DEFAULT_WORKSPACE, WorkspaceParameter
 from flows.progress import tell, warn
 from flows.runs import artifact_key, pipeline_flow
-from flows.study_plan import FitPlan
 from miv.design import Design
 from miv.results import Model, Results
 from miv.tables import as_latex, as_markdown
@@ -57,7 +56,7 @@ def aggregate(
 def _contents_key(record: StudyRecord) -> str:
     """All that a study's folder depends on, including which images the galleries can reach."""
     reachable = [Path(path).is_file() for path in record.frames["path"]]
-    made_from = (record.cohort, record.settings, record.versions, record.splits)
+    made_from = (record.cohort, record.settings, record.versions, record.splits, record.fits)
     return fingerprint(version("polyp-miv"), made_from, record.frames.to_csv(), reachable)
 
 
@@ -69,8 +68,7 @@ def _write_study(workspace: Workspace, name: str, record: StudyRecord, folder: P
 
     config, store = Config.model_validate(record.settings), FeatureStore.open(workspace.store)
     sets = {features: store[f"{features}/{made}"] for features, made in record.versions.items()}
-    plans = {n: FitPlan.of(n, made, record.splits, config) for n, made in record.versions.items()}
-    results = _gather(workspace, record, config, plans)
+    results = _gather(workspace, record, config)
     chosen = results.headline
     encoded = read_all(sets[chosen.features])
 
@@ -95,18 +93,16 @@ def _write_study(workspace: Workspace, name: str, record: StudyRecord, folder: P
         folder / "matcher",
         study=name,
         encoder=sets[chosen.features].provenance["encoder"],
-        fits={fold: plans[chosen.features].key(chosen.head, fold) for fold in chosen.fits},
+        fits=dict(enumerate(record.fits[chosen.features][config.heads.index(chosen.head)], 1)),
         hidden_share=config.counting.hidden_share,
     )
 
 
-def _gather(
-    workspace: Workspace, record: StudyRecord, config: Config, plans: Mapping[str, FitPlan]
-) -> Results:
+def _gather(workspace: Workspace, record: StudyRecord, config: Config) -> Results:
     models = [
-        Model(features, head, {f: load_scores(workspace, plan.key(head, f)) for f in plan.folds})
-        for features, plan in plans.items()
-        for head in config.heads
+        Model(features, head, {f: load_scores(workspace, key) for f, key in enumerate(keys, 1)})
+        for features, by_head in record.fits.items()
+        for head, keys in zip(config.heads, by_head, strict=True)
     ]
     design = Design(record.frames, record.splits, config.exemplars, config.seed)
     return Results(design, record.frames, models)

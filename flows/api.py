@@ -28,7 +28,7 @@ def prefect_api(
     one with its scheduler and its pages.
     """
     if configured := get_current_settings().api.url:
-        if not _answers(configured):
+        if not answers(configured):
             raise InputError(
                 f"Cannot reach the Prefect server at {configured}. Start it, or unset "
                 "PREFECT_API_URL to work without one."
@@ -84,13 +84,13 @@ def _free_port(port: int) -> int:
 
 def _await_start(server: subprocess.Popen[bytes], url: str, log: Path) -> None:
     deadline = time.monotonic() + _START_SECONDS
-    while not _answers(url):
+    while not answers(url):
         if server.poll() is not None or time.monotonic() > deadline:
             raise InputError(f"Prefect's server did not start. Its output is in {log}.")
         time.sleep(0.2)
 
 
-def _answers(url: str) -> bool:
+def answers(url: str) -> bool:
     """Any reply will do: a server that wants a key or has its own certificate is still there."""
     is_own = url.startswith("http://127.0.0.1")
     try:

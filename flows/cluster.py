@@ -14,11 +14,12 @@ import distributed
 from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
 from prefect import Task
-from prefect.context import FlowRunContext
+from prefect.context import EngineContext
 from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect_dask import DaskTaskRunner
 
 from features.settings import Precision
+from flows.api import answers
 from flows.job import SCHEDULER_VARIABLE, scheduler_address
 from storage.errors import InputError
 from storage.workspace import Workspace
@@ -101,7 +102,7 @@ class Workers:
         With `gpu`, the tasks ask for a GPU resource, if any worker offers one.
         """
         gpu = gpu and not self.is_local and self.has_gpu
-        with dask.annotate(resources={"GPU": 1} if gpu else {}), _shared_api():
+        with dask.annotate(resources={"GPU": 1} if gpu else {}), self._shared_api():
             submitted = [self._runner.submit(task, parameters=call) for call in calls]
         pending = {future.wrapped_future: future for future in submitted}
         finished: SimpleQueue[distributed.Future[Any]] = SimpleQueue()
@@ -139,6 +140,18 @@ class Workers:
         else:
             runner = DaskTaskRunner(cluster=self._stack.enter_context(_local_cluster(self.count)))
         return self._stack.enter_context(runner)
+
+    @contextmanager
+    def _shared_api(self) -> Iterator[None]:
+        """Name this run's server to the workers, lest each start a temporary one of its own."""
+        url = str(EngineContext.get().client.api_url)  # type: ignore[union-attr]
+        if self._address and not all(self._client.run(answers, url).values()):
+            raise InputError(
+                f"A Dask worker cannot reach the Prefect server at {url}. Set PREFECT_API_URL to "
+                "an address that all workers can reach."
+            )
+        with temporary_settings({PREFECT_API_URL: url}):
+            yield
 
     def _eligible(self, *, gpu: bool) -> list[str]:
         client = self._client
@@ -204,11 +217,3 @@ def _local_cluster(workers: int) -> Iterator[distributed.LocalCluster]:
         ) as cluster,
     ):
         yield cluster
-
-
-@contextmanager
-def _shared_api() -> Iterator[None]:
-    """Name this run's server to the workers, lest each start a temporary one of its own."""
-    run = FlowRunContext.get()
-    with temporary_settings({PREFECT_API_URL: str(run.client.api_url)} if run else {}):
-        yield

@@ -1,7 +1,7 @@
 """A study's settings."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -87,8 +87,8 @@ class Features(_Settings):
 
 
 class Grid(_Settings):
-    poolings: tuple[Pooling, ...] = Field(("mean", "max", "vema", "dba_l1", "dba_l2"), min_length=1)
-    heads: tuple[int, ...] = Field((2,), min_length=1, max_length=16)
+    poolings: tuple[Pooling, ...] = Field(default=get_args(Pooling), min_length=1)
+    heads: tuple[int, ...] = Field(default=(2,), min_length=1, max_length=16)
     """Each attention pooling is tried with each of these numbers of heads."""
 
 

@@ -27,8 +27,9 @@ def load_config(preset: str, config: str | Path | Mapping[str, Any] | None) -> C
     if preset not in get_args(Preset):
         raise InputError(f"Unknown preset {preset!r}. Choose {' or '.join(get_args(Preset))}.")
     base = yaml.safe_load((files("flows") / "presets" / f"{preset}.yaml").read_text("utf-8"))
+    lines: dict[_Place, int] = {}
     if config is None or isinstance(config, Mapping):
-        source, folder, given, lines = "config", Path.cwd(), dict(config or {}), {}
+        source, folder, given = "config", Path.cwd(), dict(config or {})
     else:
         path = Path(config).expanduser().absolute()
         source, folder, (given, lines) = str(path), path.parent, _read(path)

@@ -1,6 +1,7 @@
 """The `extract` flow: frames through encoders into the feature store."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -62,7 +63,7 @@ def extract_set(
     workspace: Workspace,
     cohort: Cohort,
     name: str,
-    request: dict[str, Any],
+    request: Mapping[str, Any],
     spec: EncoderSpec,
     workers: Workers,
 ) -> str:

@@ -1,7 +1,5 @@
 """The `pretrain` flow: SimCLR for each feature set that asks for it."""
 
-from contextlib import ExitStack
-
 from flows.cluster import Workers, working
 from flows.encoders import PretrainingPlan, adopt, pretraining_frames, published_checkpoint
 from flows.inputs import check_models, hashed_cohort
@@ -62,37 +60,34 @@ def plan_pretraining(job: Job, cohort: Cohort, workers: Workers) -> list[Pretrai
 
 
 def _train(job: Job, plans: list[PretrainingPlan], workers: Workers) -> None:
-    with ExitStack() as locks:
-        for key in sorted(plan.folder.path.name for plan in plans):
-            locks.enter_context(job.workspace.lock(key, tell=tell))
-        todo = [plan for plan in plans if not plan.trained(job.workspace)]
-        if not todo:
-            return
-        calls = []
-        for plan in todo:
-            plan.folder.begin(plan.frames)
-            verb = "resuming" if plan.folder.checkpoint.exists() else "starting"
-            tell(f"{plan.features.name}: {verb} SimCLR on {counted(len(plan.frames), 'frame')}.")
-            calls.append(
-                {
-                    "label": plan.features.name,
-                    "workspace": job.workspace,
-                    "folder": plan.folder,
-                    "start": plan.start,
-                    "optimiser": plan.features.optimiser,
-                    "settings": job.config.simclr,
-                    "seed": job.config.seed,
-                    "device": job.config.device,
-                    "threads": workers.threads(alone=True),
-                }
-            )
-        with progress_bar("SimCLR epochs, at most", len(todo) * job.config.simclr.epochs) as bar:
+    todo = [plan for plan in plans if not plan.trained(job.workspace)]
+    if not todo:
+        return
+    calls = []
+    for plan in todo:
+        plan.folder.begin(plan.frames)
+        verb = "resuming" if plan.folder.checkpoint.exists() else "starting"
+        tell(f"{plan.features.name}: {verb} SimCLR on {counted(len(plan.frames), 'frame')}.")
+        calls.append(
+            {
+                "label": plan.features.name,
+                "workspace": job.workspace,
+                "folder": plan.folder,
+                "start": plan.start,
+                "optimiser": plan.features.optimiser,
+                "settings": job.config.simclr,
+                "seed": job.config.seed,
+                "device": job.config.device,
+                "threads": workers.threads(alone=True),
+            }
+        )
+    with progress_bar("SimCLR epochs, at most", len(todo) * job.config.simclr.epochs) as bar:
 
-            def show() -> None:
-                bar.move_to(sum(plan.folder.epochs_done() for plan in todo))
+        def show() -> None:
+            bar.move_to(sum(plan.folder.epochs_done() for plan in todo))
 
-            for _ in workers.run(train_encoder, calls, gpu=True, while_waiting=show):
-                show()
+        for _ in workers.run(train_encoder, calls, gpu=True, while_waiting=show):
+            show()
 
 
 def _summarise(job: Job, plan: PretrainingPlan) -> str:

@@ -1,6 +1,6 @@
 """The `refresh` flow: re-extract where weights, preprocessing or frames have changed."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -19,14 +19,28 @@ from flows.runs import pipeline_flow
 from flows.study import study
 from flows.study_plan import encoder_request
 from storage.cohort import Cohort, read_cohort
-from storage.errors import InputError
+from storage.errors import InputError, refuse
 from storage.extractions import Extraction, extracted_frames, list_extractions
 from storage.feature_set import SNAPSHOT, snapshot_id
+from storage.pretrainings import pretraining_of
 from storage.publishing import is_published
 from storage.studies import read_settings, study_folders
 from storage.workspace import Workspace
 
-_UNCHANGED, _UNCHECKED = "no change", "could not check"
+
+@dataclass
+class _Outcome:
+    extraction: Extraction
+    changes: list[str] = field(default_factory=list)
+    unchecked: str = ""
+    """Why some or all of it could not be checked."""
+    needs_pretraining: bool = False
+
+    def __str__(self) -> str:
+        notes = [f"could not check {self.unchecked}"] if self.unchecked else []
+        if self.needs_pretraining:
+            notes.append("the weights that SimCLR starts from changed, so run the study again")
+        return "; ".join(notes + self.changes) or "no change"
 
 
 @pipeline_flow
@@ -39,72 +53,63 @@ def refresh(
     The run fails, after doing all that it can, if any feature set could not be checked.
     """
     place = Workspace.at(workspace)
-    extractions = list_extractions(place)
-    if not extractions:
-        tell(f"{place.root} has no feature set yet.")
-        return []
     with working(place, device="auto", processes=None) as workers:
         with place.lock("refresh", tell=tell):
-            outcomes = {e.key: _refresh(place, e, workers) for e in list_extractions(place)}
+            outcomes = [_refresh(place, known, workers) for known in list_extractions(place)]
         rows = [
-            {
-                "features": e.name,
-                "cohort": e.cohort,
-                "version": e.version,
-                "outcome": outcomes[e.key],
-            }
-            for e in list_extractions(place)
-            if e.key in outcomes
+            {"features": o.extraction.name, "cohort": o.extraction.cohort, "outcome": str(o)}
+            for o in outcomes
         ]
         create_table_artifact(rows, "refresh", "What the last refresh found")
-        stale = _stale_studies(place)
+        stale = _stale_studies(place, {o.extraction.key for o in outcomes if o.needs_pretraining})
         tell(f"Stale studies: {', '.join(folder.name for folder in stale) or 'none'}.")
         for folder in stale if retrain else []:
             settings = read_settings(folder)
             cohort = settings.pop("study")["cohort"]
             study(cohort, config=settings, workspace=str(place.root), name=folder.name)
-    if failed := [row for row in rows if row["outcome"].startswith(_UNCHECKED)]:
-        raise InputError("\n".join(f"{row['features']}: {row['outcome']}" for row in failed))
+    refuse([f"{outcome.extraction.name}: {outcome}" for outcome in outcomes if outcome.unchecked])
     return [folder.name for folder in stale]
 
 
-def _refresh(workspace: Workspace, extraction: Extraction, workers: Workers) -> str:
+def _refresh(workspace: Workspace, extraction: Extraction, workers: Workers) -> _Outcome:
+    outcome = _Outcome(extraction)
     try:
         cohort = hash_cohort(read_cohort(extraction.cohort), workspace)
-        spec, unchecked = _encoder_now(workspace, extraction, workers)
-        changes = _changes(workspace, extraction, cohort, spec)
-        if changes:
+        spec = _encoder_now(workspace, outcome)
+        if changes := _changes(workspace, extraction, cohort, spec):
             extract_set(workspace, cohort, extraction.name, extraction.request, spec, workers)
+            outcome.changes = changes
     except InputError as error:
-        changes, unchecked = [], f"{_UNCHECKED}: {error}"
-    outcome = "; ".join([unchecked] * bool(unchecked) + changes) or _UNCHANGED
-    (warn if unchecked else tell)(f"{extraction.name} of {extraction.cohort}: {outcome}")
+        outcome.unchecked = f"the frames: {error}"
+    (warn if outcome.unchecked else tell)(f"{extraction.name} of {extraction.cohort}: {outcome}")
     return outcome
 
 
-def _encoder_now(
-    workspace: Workspace, extraction: Extraction, workers: Workers
-) -> tuple[EncoderSpec, str]:
-    """Give the encoder that the settings name today; or the last one, and why that had to do."""
-    features = Features.model_validate(extraction.request["features"])
-    last = EncoderSpec.from_record(extraction.encoder)
+def _encoder_now(workspace: Workspace, outcome: _Outcome) -> EncoderSpec:
+    """Give the encoder that the settings name today, or else the last one, noting why."""
+    features = Features.model_validate(outcome.extraction.request["features"])
+    last = EncoderSpec.from_record(outcome.extraction.encoder)
     try:
-        now = adopt(workspace, published_checkpoint(features, workers.precision, "latest"))
+        # `auto` keeps its last meaning: a GPU that is down tonight is no reason to encode again.
+        now = adopt(workspace, published_checkpoint(features, last.precision, "latest"))
     except InputError as error:
-        return last, f"{_UNCHECKED} the weights: {error}"
+        outcome.unchecked = f"the weights: {error}"
+        return last
     if not features.simclr:
-        return now, ""
+        return now
     # Hours of SimCLR are not for a schedule to start: new frames go through the trained encoder.
-    return replace(now, weights=last.weights, projection=last.projection), ""
+    run = pretraining_of(workspace, last.weights)
+    outcome.needs_pretraining = ((run and run.result()) or {}).get("start") != now.weights
+    return replace(now, weights=last.weights, projection=last.projection)
 
 
 def _changes(
     workspace: Workspace, extraction: Extraction, cohort: Cohort, spec: EncoderSpec
 ) -> list[str]:
     before, now = asdict(EncoderSpec.from_record(extraction.encoder)), asdict(spec)
-    differing = [field for field in now if now[field] != before[field]]
+    differing = [part for part in now if now[part] != before[part]]
     changes = ["the weights changed"] * ("weights" in differing)
-    if steps := [field for field in differing if field != "weights"]:
+    if steps := [part for part in differing if part != "weights"]:
         changes.append(f"the preprocessing changed ({', '.join(steps)})")
     if snapshot_id(cohort.frames) != extraction.snapshot:
         tables = (extracted_frames(workspace, extraction), cohort.frames)
@@ -116,8 +121,9 @@ def _changes(
     return changes
 
 
-def _stale_studies(workspace: Workspace) -> list[Path]:
-    latest = {extraction.key: extraction for extraction in list_extractions(workspace)}
+def _stale_studies(workspace: Workspace, outdated: set[str]) -> list[Path]:
+    """List studies on an older version, or on an extraction whose encoder is `outdated`."""
+    latest = {extraction.key: extraction.version for extraction in list_extractions(workspace)}
 
     def is_stale(folder: Path) -> bool:
         settings = read_settings(folder)
@@ -126,7 +132,8 @@ def _stale_studies(workspace: Workspace) -> list[Path]:
             key = Extraction.key_of(
                 made_from["cohort"], features.name, encoder_request(features, config)
             )
-            if key in latest and latest[key].version != made_from["versions"][features.name]:
+            used = made_from["versions"][features.name]
+            if key in outdated or latest.get(key, used) != used:
                 return True
         return False
 

@@ -17,6 +17,7 @@ from flows.job import (
     WorkspaceParameter,
 )
 from flows.pretrain import pretrain
+from flows.progress import tell
 from flows.runs import pipeline_flow
 from flows.study_plan import split_cohort
 from flows.train import train
@@ -39,6 +40,12 @@ def study(
             _fetch_weights(job, workers)
             pretrain(**job.parameters)
         extract(**job.parameters)
+        return train_and_aggregate(job)
+
+
+def train_and_aggregate(job: Job) -> Path:
+    """Hold the study's name through both stages, lest another run's plan be the one published."""
+    with job.workspace.lock(f"name-{job.name}", tell=tell):
         train(**job.parameters)
         return aggregate(workspace=str(job.workspace.root), name=job.name)
 

@@ -13,9 +13,7 @@ from miv.design import polyps_per_patient
 from miv.settings import ExemplarSettings, HeadSettings, TrainingSettings
 from miv.splits import assign_splits, check_splits
 from storage.identity import fingerprint
-from storage.maintenance import study_records
 from storage.splits import KeptSplits, read_splits
-from storage.studies import StudyRecord
 from storage.workspace import Workspace
 
 _TRAINER = 1
@@ -59,17 +57,6 @@ def encoder_request(features: Features, config: Config) -> dict[str, Any]:
     if features.simclr:
         request |= config.model_dump(mode="json", include={"simclr", "seed"}, exclude_defaults=True)
     return request
-
-
-def used_fits(workspace: Workspace) -> set[str]:
-    """Give the keys of all fits that a study of the workspace consists of."""
-    keys = set()
-    for record in map(StudyRecord.read, study_records(workspace)):
-        config = Config.model_validate(record.settings)
-        for features, version in record.versions.items():
-            plan = FitPlan.of(features, version, record.splits, config)
-            keys |= {plan.key(head, fold) for head in config.heads for fold in plan.folds}
-    return keys
 
 
 def split_cohort(

@@ -14,6 +14,7 @@ from flows.runs import worker_task
 from flows.study_plan import FitPlan
 from miv.design import Design
 from miv.settings import HeadSettings
+from storage.atomic import write_file
 from storage.encoded_frames import save_part
 from storage.feature_set import Encoded, FeatureSet, read_all
 from storage.fits import FitScores, is_fitted, save_fit
@@ -112,7 +113,7 @@ def train_encoder(
     from features.checkpoints import Checkpoint, hash_tensors
     from features.pixels import Frame
     from features.pretraining import Pretraining
-    from storage.atomic import write_file
+    from flows.encoders import holds_weights
 
     def report(history: "History") -> None:
         losses = history.held_out_loss
@@ -123,17 +124,21 @@ def train_encoder(
         list(map(Frame, part["path"], part["frame_hash"]))
         for part in (frames[~frames["held_out"]], frames[frames["held_out"]])
     )
-    run = Pretraining(
-        Checkpoint(start, workspace.weights(start.weights)),
-        optimiser=optimiser,
-        settings=settings,
-        seed=seed,
-        device=_prepare(device, threads),
-    )
-    run.run(training, held_out, checkpoint=folder.checkpoint, on_epoch=report)
-    weights = hash_tensors(run.best)
-    write_file(workspace.weights(weights), save(run.best))
-    folder.finish(weights, vars(run.history))
+    # The lock is the task's, because a task on a cluster outlives the run that started it.
+    with workspace.lock(folder.path.name, tell=tell):
+        if (done := folder.result()) and holds_weights(workspace, done["weights"]):
+            return
+        run = Pretraining(
+            Checkpoint(start, workspace.weights(start.weights)),
+            optimiser=optimiser,
+            settings=settings,
+            seed=seed,
+            device=_prepare(device, threads),
+        )
+        run.run(training, held_out, checkpoint=folder.checkpoint, on_epoch=report)
+        weights = hash_tensors(run.best)
+        write_file(workspace.weights(weights), save(run.best))
+        folder.finish(weights, vars(run.history) | {"start": start.weights})
 
 
 def _prepare(device: str, threads: int | None) -> "torch.device":

@@ -1,6 +1,7 @@
 """The `train` flow: heads over folds and configurations, from embeddings alone."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +18,20 @@ from flows.job import (
     PresetParameter,
     WorkspaceParameter,
 )
-from flows.progress import counted, progress_bar, tell
+from flows.progress import counted, progress_bar, tell, warn
 from flows.runs import pipeline_flow
 from flows.study_plan import FitPlan, encoder_request, split_cohort
 from flows.tasks import fit_folds
 from miv.settings import HeadSettings
 from storage.atomic import replacing_folder
 from storage.cohort import KEYS, read_cohort
-from storage.errors import InputError
+from storage.errors import DamagedError, InputError
 from storage.extractions import Extraction, extracted_frames, list_extractions
 from storage.feature_store import FeatureStore
 from storage.fits import is_fitted
 from storage.pretrainings import pretraining_of
 from storage.splits import TEST
-from storage.studies import StudyRecord
+from storage.studies import StudyRecord, read_settings
 from storage.workspace import Workspace
 
 _TASKS_PER_WORKER = 8
@@ -52,7 +53,7 @@ def train(
         _refuse_leaks(job.workspace, versions, frames, splits)
         plans = [FitPlan.of(*version, splits, job.config) for version in versions.items()]
         fitted = _fit(job, plans, workers)
-        _save_plan(job, frames, versions, splits)
+        _save_plan(job, frames, plans)
     return fitted
 
 
@@ -122,7 +123,8 @@ def _fit(job: Job, plans: list[FitPlan], workers: Workers) -> int:
         size = count if workers.has_gpu else max(1, count // (_TASKS_PER_WORKER * workers.count))
         calls = [call for group in todo for call in _calls(job, *group, size=size)]
         with progress_bar("Fitting heads", count) as bar:
-            for done in workers.run(fit_folds, calls, gpu=job.config.device.startswith("cuda")):
+            # All on GPUs if there are any, so that scheduling does not decide a fit's device.
+            for done in workers.run(fit_folds, calls, gpu=True):
                 bar.advance(done)
     tell(f"Ran {count:,} of {counted(total, 'fit')}.")
     return count
@@ -143,11 +145,25 @@ def _calls(
         }
 
 
-def _save_plan(
-    job: Job, frames: pd.DataFrame, versions: Mapping[str, str], splits: Mapping[str, int]
-) -> None:
-    settings = job.config.model_dump(mode="json")
-    record = StudyRecord(str(job.source), settings, versions, splits, frames)
-    plan = job.workspace.plans / job.name
-    with job.workspace.lock(f"study-{job.name}"), replacing_folder(plan) as draft:
-        record.write(draft)
+def _save_plan(job: Job, frames: pd.DataFrame, plans: list[FitPlan]) -> None:
+    record = StudyRecord(
+        cohort=str(job.source),
+        settings=job.config.model_dump(mode="json"),
+        versions={plan.features: plan.version for plan in plans},
+        splits=plans[0].splits,
+        frames=frames,
+        fits={
+            plan.features: [[plan.key(head, f) for f in plan.folds] for head in job.config.heads]
+            for plan in plans
+        },
+    )
+    folder = job.workspace.plans / job.name
+    with job.workspace.lock(f"study-{job.name}"):
+        with suppress(DamagedError):
+            if (before := read_settings(folder)["study"]["cohort"]) != record.cohort:
+                warn(
+                    f"This replaces the study {job.name} of {before}. Its fits are kept: run it "
+                    "under another --name to have both."
+                )
+        with replacing_folder(folder) as draft:
+            record.write(draft)

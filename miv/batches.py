@@ -82,6 +82,8 @@ def _shares(real: np.ndarray) -> np.ndarray:
 
 
 def _dropout_mask(shape: tuple[int, ...], dropout: float, generator: torch.Generator) -> Tensor:
+    if generator.device.type == "mps":  # It cannot draw from the whole range of 64 bits.
+        return torch.rand(shape, device=generator.device, generator=generator) >= dropout
     # Each 64-bit draw decides four channels, since drawing is what takes the time.
     draws = torch.empty((*shape[:-1], shape[-1] // 4), dtype=torch.int64, device=generator.device)
     draws.random_(-(2**63), None, generator=generator)

@@ -38,7 +38,7 @@ def weighted_auc(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray) ->
     below = np.pad(weights[:, ~labels][:, order].cumsum(1), ((0, 0), (1, 0)))
     beaten = (
         sum(below[:, negatives.searchsorted(positives, side)] for side in ("left", "right")) / 2
-    )  # type: ignore[call-overload]
+    )
     with np.errstate(invalid="ignore"):
         pairs = weights[:, labels].sum(1) * below[:, -1]
         return (weights[:, labels] * beaten).sum(1) / pairs

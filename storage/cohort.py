@@ -1,6 +1,7 @@
 """Cohorts and detections: which frames there are, and whose they are."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -122,28 +123,43 @@ def _repeated_keys(table: pd.DataFrame, keys: list[str]) -> Iterator[tuple[int, 
 
 
 def _from_folder(source: Path, keys: list[str]) -> pd.DataFrame:
+    """Whatever might be a patient, a polyp or a frame and is not read is an error, not left out."""
     unit = keys[1].removesuffix("_id")
-    layout = f"The layout is patient/{unit}/*.jpg."
-    rows, stray = [], []
-    for patient in _entries(source, folders=True):
-        stray += _entries(patient, folders=False)
-        for polyp in _entries(patient, folders=True):
-            frames = enumerate(_entries(polyp, folders=False), 1)
-            rows += [(patient.name, polyp.name, number, str(path)) for number, path in frames]
-            for deeper in _entries(polyp, folders=True):
-                stray += _entries(deeper, folders=False)
+    layout = f"The layout is patient/{unit}/*.jpg, in JPEG, PNG, BMP, TIFF or WebP."
+    rows, problems = [], []
+    for patient in _subfolders(source):
+        problems += [f"{path} belongs to no {unit}. Move it." for path in _images(patient)]
+        polyps = _subfolders(patient)
+        problems += [] if polyps else [f"{patient} holds no {unit}. Move it away."]
+        for polyp in polyps:
+            ids, images = (patient.name.strip(), polyp.name.strip()), _images(polyp)
+            rows += [(*ids, number, str(path)) for number, path in enumerate(images, 1)]
+            problems += [] if images else [f"{polyp} holds no frame. Move it away."]
+            problems += [f"{deeper} lies too deep. Move it." for deeper in _subfolders(polyp)]
     if not rows:
         raise InputError(f"{source} holds no frames. {layout} For a table, give the table's path.")
-    refuse([f"{path} belongs to no {unit}. Move it. {layout}" for path in stray])
+    refuse([f"{problem} {layout}" for problem in problems])
     return pd.DataFrame(rows, columns=[*keys, "path"], index=[0] * len(rows))
 
 
-def _entries(folder: Path, *, folders: bool) -> list[Path]:
-    """List the subfolders or the images, without what file managers leave behind."""
-    shown = (path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
-    wanted = (
-        path
-        for path in shown
-        if path.is_dir() == folders and (folders or path.suffix.lower() in SUFFIXES)
-    )
-    return sorted(wanted, key=lambda path: natural_order(path.name))
+def _subfolders(folder: Path) -> list[Path]:
+    found = [path for path in _entries(folder) if path.is_dir()]
+    names = Counter(path.name.strip() for path in found)
+    unclear = (path for path in found if names[path.name.strip()] > 1 or not path.name.strip())
+    refuse([f"{str(path)!r} is told apart by spaces alone. Rename it." for path in unclear])
+    return found
+
+
+def _images(folder: Path) -> list[Path]:
+    return [path for path in _entries(folder) if path.is_file() and path.suffix.lower() in SUFFIXES]
+
+
+def _entries(folder: Path) -> list[Path]:
+    """List a folder in natural order, without what file managers leave behind."""
+    found = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))]
+    for path in found:
+        if re.search("[\ud800-\udfff]", path.name):
+            raise InputError(f"The name {str(path)!a} is not UTF-8. Rename it.")
+        if not path.exists():
+            raise InputError(f"{path} is a link to something that is missing. Mend or remove it.")
+    return sorted(found, key=lambda path: natural_order(path.name))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import zarr
 
-from storage.errors import InputError
+from storage.errors import DamagedError, InputError
 from storage.feature_set import FeatureSet, NotStoredError
 from storage.formats import read_record_in
 
@@ -57,7 +57,7 @@ class FeatureStore:
             raise NotStoredError(f"{self.path} has no feature set {name!r}. It has: {known}.")
         return FeatureSet(self.path / name / ("" if "/" in name else self._current(name)))
 
-    def __contains__(self, name: object) -> bool:
+    def __contains__(self, name: str) -> bool:
         versions = (f"{folder.parent.name}/{folder.name}" for folder in version_folders(self.path))
         return name in versions or name in iter(self)
 
@@ -82,4 +82,9 @@ def current_version(feature_set: Path) -> str:
     """Name the set's current version, or give "" before its first is published."""
     if not (feature_set / "zarr.json").is_file():
         return ""
-    return str(zarr.open_group(feature_set, mode="r").attrs.get("current", ""))
+    try:
+        return str(zarr.open_group(feature_set, mode="r").attrs.get("current", ""))
+    except (ValueError, TypeError) as error:
+        raise DamagedError(
+            f"{feature_set / 'zarr.json'} is damaged ({error}). Run `miv extract` to repair it."
+        ) from None

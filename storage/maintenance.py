@@ -1,7 +1,6 @@
 """Checking a workspace's store, and clearing out what nothing uses."""
 
 import shutil
-from collections.abc import Collection
 from pathlib import Path
 
 from storage.atomic import UNFINISHED
@@ -9,18 +8,23 @@ from storage.errors import DamagedError
 from storage.extractions import frames_file, list_extractions, record_file
 from storage.feature_set import FeatureSet, examine
 from storage.feature_store import FeatureStore, current_version, version_folders
+from storage.fits import fit_file
 from storage.pretrainings import PretrainingFolder
-from storage.studies import read_settings, study_folders
+from storage.studies import StudyRecord, study_folders
 from storage.workspace import Workspace
 
 
 def verify_store(workspace: Workspace) -> dict[str, list[str]]:
     """Read every value of every version. Returns the faults of each `SET/VERSION`."""
     store, faults = FeatureStore.open(workspace.store).path, {}
-    current = {folder / current_version(folder) for folder in store.glob("*/")} - {
-        *store.glob("*/")
-    }
-    for folder in sorted({*version_folders(store), *current}):
+    folders = set(version_folders(store))
+    for feature_set in store.glob("*/"):
+        try:
+            if current := current_version(feature_set):
+                folders.add(feature_set / current)
+        except DamagedError as error:
+            faults[feature_set.name] = [str(error)]
+    for folder in sorted(folders):
         try:
             faults[f"{folder.parent.name}/{folder.name}"] = examine(FeatureSet(folder))[1]
         except DamagedError as error:
@@ -28,34 +32,42 @@ def verify_store(workspace: Workspace) -> dict[str, list[str]]:
     return faults
 
 
-def study_records(workspace: Workspace) -> list[Path]:
-    """List the published studies, and those that are trained and wait to be."""
-    return study_folders(workspace.studies) + study_folders(workspace.plans)
-
-
-def unused_paths(workspace: Workspace, *, used_fits: Collection[str]) -> list[Path]:
-    """List what can go. A version stays if it is current, its cohort's latest, or in a study."""
-    store, extractions = FeatureStore.open(workspace.store).path, list_extractions(workspace)
-    kept = {store / extraction.name / extraction.version for extraction in extractions}
-    kept |= {folder / current_version(folder) for folder in store.glob("*/")}
-    for folder in study_records(workspace):
-        kept |= {
-            store / n / version for n, version in read_settings(folder)["study"]["versions"].items()
-        }
-    versions = version_folders(store)
-
-    weights = {FeatureSet(v).provenance["encoder"]["weights"] for v in versions if v in kept}
-    runs = (PretrainingFolder(path).result() for path in workspace.pretraining.glob("*"))
-    weights |= {result["weights"] for result in runs if result}
-    kept |= {workspace.weights(name) for name in weights}
-    kept |= {file(workspace, e) for e in extractions for file in (record_file, frames_file)}
-    fits = (path for path in workspace.fits.glob("*.safetensors") if path.stem not in used_fits)
-    others = [
+def unused_paths(workspace: Workspace) -> list[Path]:
+    """List what can go: versions, fits, weights, drafts, and records of vanished cohorts."""
+    root, store = workspace.root, FeatureStore.open(workspace.store).path
+    present = {
+        *version_folders(store),
+        *workspace.fits.glob("*.safetensors"),
         *workspace.encoders.glob(f"{'?' * 32}.safetensors"),
-        *workspace.extractions.glob("*.parquet"),
+        *workspace.extractions.glob("*"),
+        *root.glob(f"*/.*{UNFINISHED}"),
+        *root.glob(f"*/*/.*{UNFINISHED}"),
+    }
+    return sorted(present - _used_paths(workspace))
+
+
+def _used_paths(workspace: Workspace) -> set[Path]:
+    """A version is in use if it is current, in a study, or the latest of an existing cohort."""
+    store = workspace.store
+    folders = study_folders(workspace.studies) + study_folders(workspace.plans)
+    studies = [StudyRecord.read(folder) for folder in folders]
+    studied = {study.cohort for study in studies}
+    live = [
+        e for e in list_extractions(workspace) if e.cohort in studied or Path(e.cohort).exists()
     ]
-    drafts = [p for depth in ("*", "*/*") for p in workspace.root.glob(f"{depth}/.*{UNFINISHED}")]
-    return sorted({*versions, *others, *fits, *drafts} - kept)
+
+    used = {folder / current_version(folder) for folder in store.glob("*/")}
+    used |= {store / extraction.name / extraction.version for extraction in live}
+    used |= {
+        store / name / version for study in studies for name, version in study.versions.items()
+    }
+    versions = used.intersection(version_folders(store))
+    weights = [FeatureSet(folder).provenance["encoder"]["weights"] for folder in versions]
+    runs = (PretrainingFolder(path).result() for path in workspace.pretraining.glob("*"))
+    used |= set(map(workspace.weights, weights + [result["weights"] for result in runs if result]))
+    used |= {file(workspace, e) for e in live for file in (record_file, frames_file)}
+    by_fold = (keys for study in studies for by_head in study.fits.values() for keys in by_head)
+    return used | {fit_file(workspace, key) for keys in by_fold for key in keys}
 
 
 def size_of(path: Path) -> int:

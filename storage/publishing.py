@@ -49,7 +49,7 @@ def publish(
     frames, encoder_id = cohort.frames, fingerprint(encoder)
     version = version_id(encoder_id, frames)
     with workspace.lock("store"):
-        _create_groups(workspace.store, name)
+        _open_set(workspace.store, name)
     target = workspace.store / name / version
     with replacing_folder(target, scratch=workspace.scratch / name) as draft:
         group = zarr.create_group(draft, zarr_format=3)
@@ -73,15 +73,20 @@ def publish(
 
 def make_current(workspace: Workspace, name: str, version: str) -> None:
     with workspace.lock("store"):
-        if current_version(workspace.store / name) != version:
-            _create_groups(workspace.store, name).update_attributes({"current": version})
+        group = _open_set(workspace.store, name)
+        if group.attrs.get("current") != version:
+            group.update_attributes({"current": version})
 
 
-def _create_groups(store: Path, name: str) -> zarr.Group:
+def _open_set(store: Path, name: str) -> zarr.Group:
     if (store / "zarr.json").exists():
         FeatureStore.open(store)
     else:
         zarr.create_group(store, zarr_format=3, attributes=stamped("feature store", {}))
+    try:
+        current_version(store / name)
+    except DamagedError:
+        (store / name / "zarr.json").unlink()  # It holds only `current`, which is about to be set.
     return zarr.open_group(store / name, mode="a", zarr_format=3, use_consolidated=False)
 
 

@@ -26,6 +26,8 @@ class StudyRecord:
     versions: Mapping[str, str]
     splits: Mapping[str, int]
     frames: pd.DataFrame
+    fits: Mapping[str, list[list[str]]]
+    """The fits' keys by feature set, head and fold. A later release may name new fits otherwise."""
 
     def write(self, folder: Path) -> None:
         made_from = {"study": {"cohort": self.cohort, "versions": dict(self.versions)}}
@@ -35,6 +37,7 @@ class StudyRecord:
         (folder / "config.yaml").write_text(text, encoding="utf-8")
         write_splits(self.splits, folder / "splits.csv")
         self.frames.to_parquet(folder / "frames.parquet", index=False)
+        write_record("study", folder / "fits.json", {"fits": self.fits})
 
     @classmethod
     def read(cls, folder: Path) -> "StudyRecord":
@@ -45,7 +48,8 @@ class StudyRecord:
         except (FileNotFoundError, ValueError) as error:
             raise DamagedError(f"{folder} is damaged ({error}). Run `miv train` again.") from None
         splits = read_splits(folder / "splits.csv")
-        return cls(made_from["cohort"], settings, made_from["versions"], splits, frames)
+        fits = read_record("study", folder / "fits.json")["fits"]
+        return cls(made_from["cohort"], settings, made_from["versions"], splits, frames, fits)
 
 
 def read_settings(folder: Path) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 from typer import Context, Exit, Option, Typer
@@ -11,7 +12,7 @@ from flows.progress import terminal
 from storage.errors import InputError
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-_PANELS = {
+_PANELS: dict[str, list[Callable[..., None]]] = {
     "Train a matcher": [
         demo.demo,
         studies.run,

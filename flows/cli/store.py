@@ -45,7 +45,6 @@ def prune(
     ] = False,
 ) -> None:
     """Remove old versions, fits and weights that no study uses."""
-    from flows.study_plan import used_fits
     from storage import FeatureStore
     from storage.maintenance import remove, size_of, unused_paths
     from storage.workspace import Workspace
@@ -53,7 +52,7 @@ def prune(
     place = Workspace.at(workspace)
     FeatureStore.open(place.store)
     with place.alone():
-        paths = unused_paths(place, used_fits=used_fits(place))
+        paths = unused_paths(place)
         kinds: dict[Path, list[int]] = defaultdict(list)
         for path in paths:
             kinds[path if path.is_relative_to(place.store) else path.parent].append(size_of(path))

@@ -84,12 +84,10 @@ def train(
     from flows.api import prefect_api
 
     job = _job(cohort, preset, config, workspace, name)
-    with prefect_api(meanwhile=lambda: import_module("flows.train")):
-        from flows.aggregate import aggregate
-        from flows.train import train
+    with prefect_api(meanwhile=lambda: import_module("flows.study")):
+        from flows.study import train_and_aggregate
 
-        train(**job.parameters)
-        folder = aggregate(str(job.workspace.root), job.name)
+        folder = train_and_aggregate(job)
     terminal.show_study(folder)
 
 

@@ -61,12 +61,13 @@ class Tally(NamedTuple):
 def tally(polyp: np.ndarray, group: np.ndarray) -> Tally:
     table = np.zeros((polyp.max() + 1, group.max() + 1), dtype=int)
     np.add.at(table, (polyp, group), 1)
+    polyps, groups = table.shape
     shown = (table > 0)[linear_sum_assignment(table > 0, maximize=True)].sum()
 
     def pairs(counts: np.ndarray) -> int:
         return int((counts * (counts - 1) // 2).sum())
 
-    return Tally(*table.shape, int(len(table) - shown), pairs(table.sum(1)), pairs(table))
+    return Tally(polyps, groups, int(polyps - shown), pairs(table.sum(1)), pairs(table))
 
 
 def pooled_pairs(examinations: Sequence[ScoredExamination]) -> tuple[np.ndarray, np.ndarray]:

@@ -27,7 +27,8 @@ def test_a_file_overrides_only_what_it_names(tmp_path):
 
 
 def test_paths_start_at_the_file_and_names_are_implied(tmp_path):
-    text = "features:\n- {name: vit, weights: w.safetensors}\n- {model: 'transformers:./m', simclr: true}"
+    text = "features:\n- {name: vit, weights: w.safetensors}\n"
+    text += "- {model: 'transformers:./m', simclr: true}"
     local, hub = load(tmp_path, text).features
     assert (local.weights, local.model[:8]) == (str(tmp_path / "w.safetensors"), "vit_base")
     assert (hub.name, hub.model) == ("m_simclr", f"transformers:{tmp_path / 'm'}")
@@ -38,7 +39,7 @@ def test_paths_start_at_the_file_and_names_are_implied(tmp_path):
     [
         (
             "seed: 1\ntraining:\n  epocs: 3",
-            "line 3: unknown setting training.epocs.*training.epochs",
+            "line 3: unknown setting training.epocs.*epochs",
         ),
         ("folds: 3", "line 1: unknown setting folds. Did you mean splits.folds"),
         ("features:\n- name: a\n  wieghts: x", "line 3: unknown setting.*features.weights"),

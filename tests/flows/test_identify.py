@@ -86,7 +86,7 @@ def test_a_copied_matcher_needs_no_workspace_and_no_network(miv, site, monkeypat
     miv("run", *site.arguments)
     scored = pd.read_parquet(site.study / "predictions.parquet")
     chosen = pd.read_csv(site.study / "results.csv").query("chosen").iloc[0]
-    row = scored.query("split == 'test' and pooling == @chosen.pooling and label").iloc[0]
+    row = scored[scored["pooling"] == chosen.pooling].query("split == 'test' and label").iloc[0]
     copy = shutil.copytree(site.study / "matcher", site.folder / "copy")
     shutil.rmtree(site.workspace)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(site.folder / "none"))
@@ -120,7 +120,10 @@ def test_a_review_in_the_browser_corrects_the_count(miv, matcher, detections, pa
         groups.groupby("group_id")["detection_id"].first(),
     )
     page.goto((result / "review.html").as_uri())
-    assert absolute(detections)["time"][0] in page.inner_text("body")
+    first = absolute(detections).query("patient_id == 'new-01' and detection_id == 'd01'")
+    shown = page.inner_text('.detection[data-id="d01"]')
+    assert any(time in shown for time in first["time"])
+    assert first["segment"][0] in shown
 
     def act(key, *ids):
         page.keyboard.press("Escape")

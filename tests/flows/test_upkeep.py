@@ -103,3 +103,24 @@ def test_verify_finds_a_missing_chunk_or_version(miv, site):
     assert "chunk 0 is missing or altered" in miv("store", "verify", *here, status=2)
     shutil.rmtree(folder)
     assert "DAMAGED" in miv("store", "verify", *here, status=2)
+
+
+def test_new_starting_weights_make_a_simclr_study_stale_and_train_nothing(miv, site, refreshed):
+    weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    save_file(weights, site.folder / "w")
+    site.configure(features=[site.encoder(weights="w", simclr=True, image_size=32)])
+    miv("run", *site.arguments)
+    assert refreshed()[0] == []
+    save_file(weights | {"bn1.bias": weights["bn1.bias"] + 0.1}, site.folder / "w")
+    stale, output = refreshed()
+    assert (stale, len(versions(site))) == (["quick"], 1)
+    assert "the weights that SimCLR starts from changed" in output
+
+
+def test_a_vanished_cohort_fails_refresh_until_it_is_pruned(miv, site, refreshed):
+    miv("extract", *site.arguments)
+    shutil.rmtree(site.manifest.parent)
+    with pytest.raises(InputError, match=r"could not check the frames.*does not exist"):
+        refreshed()
+    miv("store", "prune", "--yes", "--workspace", site.workspace)
+    assert (refreshed()[0], len(versions(site))) == ([], 1)

@@ -147,3 +147,22 @@ def test_formulas_are_written_as_text_and_read_back_unchanged(tmp_path):
     table = read_table(tmp_path / "t.csv", required=["patient_id", "n"])
     assert table["patient_id"].tolist() == ids
     assert set(table["n"]) == {"-1"}
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda p: (p / "b").mkdir() or (p / "b/1.jfif").touch(), "b holds no frame"),
+        (lambda p: save_image(p / "a/more/still/1.png"), "more lies too deep"),
+        (lambda p: (p / "b").symlink_to(p / "gone"), "link to something that is missing"),
+        (lambda p: p.with_name("q").mkdir(), "q holds no polyp"),
+        (lambda p: save_image(p / "a /1.png"), "by spaces alone"),
+        (lambda p: save_image(p / "S\udcf8ren/1.png"), "not UTF-8"),
+    ],
+)
+def test_nothing_in_a_folder_is_dropped_in_silence(tmp_path, make, message):
+    save_image(tmp_path / "p " / "a" / "1.png")
+    assert read_cohort(tmp_path).frames["patient_id"].tolist() == ["p"]
+    make(tmp_path / "p ")
+    with pytest.raises(InputError, match=message):
+        read_cohort(tmp_path)

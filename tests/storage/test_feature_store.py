@@ -15,7 +15,7 @@ from storage.encoded_frames import EncodedFrames
 from storage.feature_set import Encoded
 from storage.identity import fingerprint
 from storage.maintenance import verify_store
-from storage.publishing import publish
+from storage.publishing import make_current, publish
 from storage.workspace import Workspace
 
 PATIENTS = ["007", "7", "NA", "a/b"]
@@ -166,3 +166,10 @@ def test_a_newer_format_is_refused_by_name(workspace, features, level):
     path.write_text(json.dumps(described))
     with pytest.raises(InputError, match=r"format version 99.*Upgrade"):
         FeatureStore.open(workspace.store)["set"]
+
+
+def test_a_damaged_pointer_to_the_current_version_is_found_and_repaired(workspace, features):
+    (workspace.store / "set/zarr.json").write_text("{")
+    assert verify_store(workspace)["set"]
+    make_current(workspace, "set", features.version)
+    np.testing.assert_array_equal(FeatureStore.open(workspace.store)["set"].select(), VALUES)
