@@ -39,6 +39,8 @@ SIMCLR = {
     "workers": 1,
 }
 PARTS, FITS = "scratch/encoded-*/*.safetensors", "fits/*.safetensors"
+_PART_COUNT, _FIT_COUNT = 5, 6
+_STEPS = _PART_COUNT + 1 + _FIT_COUNT  # Publishing is the one between.
 _PATIENCE_SECONDS = 600
 
 
@@ -75,6 +77,12 @@ class Run:
         return self.process.returncode
 
     @property
+    def steps_done(self) -> int:
+        if any(self.workspace.glob("extractions/*.json")):
+            return _PART_COUNT + 1 + len(list(self.workspace.glob(FITS)))
+        return len(list(self.workspace.glob(PARTS)))
+
+    @property
     def output(self) -> str:
         return self._log.read_text()
 
@@ -94,19 +102,15 @@ class Trials:
         (folder / "run.yaml").write_text(yaml.safe_dump(SETTINGS))
         (folder / "pretrain.yaml").write_text(yaml.safe_dump(SETTINGS | SIMCLR))
         self.unbroken = self.start("unbroken")
-        self.unbroken.until_written(PARTS)
-        began = time.monotonic()
-        self.unbroken.until_written("studies/quick/results.csv")
-        self.busy_seconds = time.monotonic() - began
         assert self.unbroken.end() == 0, self.unbroken.output
 
     def start(self, name: str) -> Run:
         return Run(self.folder, self.folder / name)
 
-    def killed(self, name: str, *, after: str, delay: float, whole_group: bool) -> str:
-        """Kill the command alone, or with its workers, `delay` seconds after a file appears."""
+    def killed(self, name: str, *, step: int, delay: float, whole_group: bool) -> str:
+        """Kill the command alone, or with its workers, `delay` seconds after a step is saved."""
         run = self.start(name)
-        run.until_written(after)
+        run.until(lambda: run.steps_done >= step or run.process.poll() is not None)
         moment = time.monotonic() + delay
         run.until(lambda: time.monotonic() >= moment)
         (os.killpg if whole_group else os.kill)(run.process.pid, signal.SIGKILL)
@@ -169,7 +173,7 @@ class Trials:
         run = self.start(name)
         assert run.end() == 0, run.output
         self._compare(workspace)
-        assert f"Ran {6 - kept} of 6 fits" in run.output, run.output
+        assert f"Ran {_FIT_COUNT - kept} of {_FIT_COUNT} fits" in run.output, run.output
         return " ".join(
             line for line in run.output.splitlines() if "encoded" in line or "Ran" in line
         )
@@ -193,13 +197,6 @@ def _check_sound(workspace: Path) -> None:
 
 def main(folder: Path, kills: int) -> None:
     trials, rng = Trials(folder), random.Random(0)
-    for number in range(kills):
-        # One random moment in each equal stretch, from the first encoded part to the report.
-        delay = (number + rng.random()) / kills * trials.busy_seconds * 0.85
-        resumed = trials.killed(
-            f"kill-{number}", after=PARTS, delay=delay, whole_group=number % 2 == 0
-        )
-        print(f"SIGKILL after {delay:4.1f} s: {resumed}", flush=True)
     for stage, pattern in {"extraction": PARTS, "training": FITS}.items():
         print(
             f"worker killed in {stage}:",
@@ -210,7 +207,14 @@ def main(folder: Path, kills: int) -> None:
             f"disk full in {stage}:", trials.full_disk(f"disk-{stage}", after=pattern), flush=True
         )
     print("two runs at once:", trials.two_at_once("twice"), flush=True)
-    print("SIGKILL in SimCLR:", trials.pretraining_killed())
+    print("SIGKILL in SimCLR:", trials.pretraining_killed(), flush=True)
+    for number in range(kills):
+        # Tied to the run's progress, so that the moments span it on a fast machine and a slow one.
+        step, delay = 1 + number * _STEPS // kills, rng.uniform(0, 0.8)
+        resumed = trials.killed(
+            f"kill-{number}", step=step, delay=delay, whole_group=number % 2 == 0
+        )
+        print(f"SIGKILL {delay:.2f} s after step {step} of {_STEPS}: {resumed}", flush=True)
 
 
 if __name__ == "__main__":

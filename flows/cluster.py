@@ -214,6 +214,8 @@ def _local_cluster(workers: int) -> Iterator[distributed.LocalCluster]:
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             memory_limit=0,  # Dask could spill none of a task's memory, only pause or kill it.
             silence_logs=logging.CRITICAL,
+            # Ctrl-C reaches the whole process group. This process takes it, and stops the workers.
+            preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
         ) as cluster,
     ):
         yield cluster

@@ -31,7 +31,7 @@ def test_a_whole_study_stays_on_loopback(trials):
 
 
 def test_a_run_killed_outright_resumes_to_the_same_results(trials):
-    resumed = trials.killed("killed", after=PARTS, delay=0, whole_group=False)
+    resumed = trials.killed("killed", step=1, delay=0, whole_group=False)
     assert "encoded 260 of" not in resumed
 
 
