@@ -1,6 +1,6 @@
 """`--dry-run`: what a study would do. It downloads nothing and writes nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -11,7 +11,7 @@ from flows.config import Features
 from flows.encoders import PretrainingPlan, pretraining_frames, published_checkpoint
 from flows.inputs import check_models, hashed_cohort
 from flows.job import Job
-from flows.study_plan import FitPlan, split_cohort
+from flows.study_plan import FitPlan, resolved, split_cohort
 from miv.design import polyps_per_patient
 from storage.encoded_frames import EncodedFrames
 from storage.fits import is_fitted
@@ -43,6 +43,7 @@ def plan_study(job: Job) -> Plan:
     check_models(job.config)
     frames = hashed_cohort(job).frames
     splits = split_cohort(job.workspace, job.source, frames, job.config, keep=False)
+    job = replace(job, config=resolved(job.config, frames))
     usable = sum(polyps_per_patient(frames, job.config.exemplars).values())
     precision = planned_precision(job.config.device)
     return Plan(

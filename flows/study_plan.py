@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from flows.config import Config, Features
-from miv.design import polyps_per_patient
+from miv.design import complete_settings, polyps_per_patient, usable_polyps
 from miv.settings import ExemplarSettings, HeadSettings, TrainingSettings
 from miv.splits import assign_splits, check_splits
 from storage.identity import fingerprint
@@ -57,6 +57,12 @@ def encoder_request(features: Features, config: Config) -> dict[str, Any]:
     if features.simclr:
         request |= config.model_dump(mode="json", include={"simclr", "seed"}, exclude_defaults=True)
     return request
+
+
+def resolved(config: Config, frames: pd.DataFrame) -> Config:
+    """Fill in the setting that depends on the cohort's size."""
+    polyps, _ = usable_polyps(frames, config.exemplars)
+    return config.model_copy(update={"exemplars": complete_settings(config.exemplars, polyps)})
 
 
 def split_cohort(

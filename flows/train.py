@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from flows.job import (
 )
 from flows.progress import counted, progress_bar, tell, warn
 from flows.runs import pipeline_flow
-from flows.study_plan import FitPlan, encoder_request, split_cohort
+from flows.study_plan import FitPlan, encoder_request, resolved, split_cohort
 from flows.tasks import fit_folds
 from miv.settings import HeadSettings
 from storage.atomic import replacing_folder
@@ -51,6 +52,7 @@ def train(
         frames, versions = _extracted(job)
         splits = split_cohort(job.workspace, job.source, frames, job.config, keep=True)
         _refuse_leaks(job.workspace, versions, frames, splits)
+        job = replace(job, config=resolved(job.config, frames))
         plans = [FitPlan.of(*version, splits, job.config) for version in versions.items()]
         fitted = _fit(job, plans, workers)
         _save_plan(job, frames, plans)

@@ -11,7 +11,8 @@ from filelock import FileLock, Timeout
 
 from storage.errors import InputError
 
-_NAME = re.compile(r"\w([\w .+-]{0,98}[\w+-])?")
+_LETTERS = r"\w\u0300-\u036f"  # With the accents that macOS keeps apart from their letters.
+_NAME = re.compile(rf"\w([{_LETTERS} .+-]{{0,98}}[{_LETTERS}+-])?")
 
 
 def check_name(name: str, *, of: str) -> str:

@@ -129,8 +129,10 @@ def _job(
 def _server(job: "Job") -> Iterator[None]:
     """Refuse a bad table at once, and check the rest of the input while the server starts."""
     from flows.api import prefect_api
+    from flows.cluster import check_scheduler
     from flows.inputs import check_models, hashed_cohort
 
     hashed_cohort(job)
+    check_scheduler()
     with prefect_api(meanwhile=lambda: check_models(job.config)):
         yield

@@ -49,10 +49,11 @@ def test_the_tables_hold_the_results(finished):
     assert r"small\_simclr" in text
 
 
-def test_a_studys_own_settings_can_be_given_again(finished):
-    assert load_config("paper", finished.study / "config.yaml") == load_config(
-        "quick", finished.config
-    )
+def test_a_studys_own_settings_are_resolved_and_can_be_given_again(miv, finished):
+    own = finished.study / "config.yaml"
+    assert load_config("paper", own).exemplars.per_polyp == 5
+    options = ("--preset", "paper", "--config", own, "--workspace", finished.workspace)
+    assert "2 folds), 8 done" in miv("run", finished.manifest, *options, "--dry-run")
 
 
 def test_only_what_has_changed_is_done_again(miv, site):
