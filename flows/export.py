@@ -1,12 +1,14 @@
 """Exporting a study's chosen model as a matcher, calibrated on out-of-fold predictions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from flows.encoders import holds_weights
 from miv.counting.calibration import Calibration, operating_points, point_for
@@ -53,14 +55,15 @@ def export_matcher(
     borrow = several < ENOUGH_PATIENTS
 
     def examine(head: Head, split: int) -> list[ScoredExamination]:
-        return score_examinations(
-            head,
-            torch.from_numpy(embeddings),
-            design.polyps_in(split),
-            rounds=rounds_for(len(design.polyps)),
-            borrow=borrow,
-            rng=np.random.default_rng((design.seed, _EXAMINATIONS, split)),
-        )
+        with _one_thread():
+            return score_examinations(
+                head,
+                torch.from_numpy(embeddings),
+                design.polyps_in(split),
+                rounds=rounds_for(len(design.polyps)),
+                borrow=borrow,
+                rng=np.random.default_rng((design.seed, _EXAMINATIONS, split)),
+            )
 
     # Each fold's head examines the patients that it did not train on.
     validation = [
@@ -103,6 +106,18 @@ def export_matcher(
         seen=results.frames.loc[~results.frames["patient_id"].isin(test_patients), "frame_hash"],
         card=render_model_card(description),
     )
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Examinations are small: more threads only wait for each other, for minutes on a busy host."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1, user_api="blas"):
+            yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _borrowing_warning(several: int) -> str:

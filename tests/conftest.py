@@ -12,6 +12,9 @@ os.environ["PREFECT_HOME"] = _prefect_home.name
 for name in ("PREFECT_API_URL", "PREFECT_PROFILE", "MIV_DASK_SCHEDULER"):
     os.environ.pop(name, None)
 
+# They also share the cores with Dask workers, so an idle thread must sleep, not spin.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
