@@ -51,7 +51,7 @@ def bench_heads(device: torch.device, smoke: bool) -> None:
 
 
 def bench_extraction(start: Checkpoint, frames: list[Frame], device: torch.device) -> None:
-    encoder, size = Encoder(start.spec, start.file, device), start.spec.image_size
+    encoder, size = Encoder(start.spec, start.files, device), start.spec.image_size
     batch = len(next(encoder.encode(frames))[0])
     pixels = torch.zeros(batch, size, size, 3, dtype=torch.uint8, device=device).permute(0, 3, 1, 2)
     seconds = interleaved(

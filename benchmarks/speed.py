@@ -85,7 +85,7 @@ def bench_heads(pool: Pool, limit: float) -> None:
 
 
 def _encode(workspace: Workspace, checkpoint: Checkpoint, frames: list[Frame]) -> None:
-    batches = _encoder(checkpoint.spec, checkpoint.file, CPU).encode(frames)
+    batches = _encoder(checkpoint.spec, checkpoint.files, CPU).encode(frames)
     encoded = Encoded(*map(np.concatenate, zip(*batches, strict=True)))
     save_part(workspace, checkpoint.spec.fingerprint, [f.frame_hash for f in frames], encoded)
 

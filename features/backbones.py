@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import layer_norm
 
-from features.settings import EncoderSpec
+from features.settings import EncoderSpec, Layers
 from storage.errors import InputError
 
 PROJECTION = "simclr_projection."
@@ -27,6 +28,30 @@ def build_backbone(spec: EncoderSpec, weights: Mapping[str, Tensor]) -> nn.Modul
 def backbone_weights(backbone: nn.Module) -> dict[str, Tensor]:
     """Give the weights under the names that `build_backbone` takes."""
     return (backbone.model if isinstance(backbone, _HubBackbone) else backbone).state_dict()
+
+
+class MiddleLayers(nn.Module):
+    """A backbone's chosen layers, each averaged over the picture, side by side."""
+
+    def __init__(self, backbone: nn.Module, layers: Layers) -> None:
+        super().__init__()
+        self.backbone, self._layers = backbone, layers
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        numbers = sorted(layer for layer in self._layers if isinstance(layer, int))
+        backbone: Any = self.backbone
+        if isinstance(backbone, _HubBackbone):
+            output, middle = backbone.with_layers(pixels, numbers)
+        else:
+            # The later layers are skipped if nothing needs them.
+            whole = "output" in self._layers
+            found = backbone.forward_intermediates(
+                pixels, numbers, norm=True, stop_early=not whole, intermediates_only=not whole
+            )
+            output = backbone.forward_head(found[0]) if whole else None
+            middle = [layer.float().mean((2, 3)) for layer in (found[1] if whole else found)]
+        by_layer = dict(zip(numbers, middle, strict=True)) | {"output": output}
+        return torch.cat([by_layer[layer].float() for layer in self._layers], dim=1)
 
 
 def _timm_backbone(spec: EncoderSpec, weights: dict[str, Tensor]) -> nn.Module:
@@ -79,12 +104,8 @@ class _HubBackbone(nn.Module):
 
     def __init__(self, spec: EncoderSpec, weights: dict[str, Tensor]) -> None:
         super().__init__()
-        try:
-            import transformers
-        except ImportError:
-            raise InputError(
-                f"{spec.model} needs the transformers extra: pip install '.[transformers]'"
-            ) from None
+        import transformers
+
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         configuration = transformers.AutoConfig.for_model(**json.loads(spec.architecture or ""))
@@ -104,8 +125,17 @@ class _HubBackbone(nn.Module):
         self._has_class_token = any("cls_token" in name for name in self.model.state_dict())
 
     def forward(self, pixels: Tensor) -> Tensor:
+        return self.with_layers(pixels, [])[0]
+
+    def with_layers(self, pixels: Tensor, numbers: list[int]) -> tuple[Tensor, list[Tensor]]:
         any_size = {"interpolate_pos_encoding": True} if self._has_class_token else {}
-        hidden = self.model(pixel_values=pixels, **any_size).last_hidden_state
-        if hidden.ndim == 4:
-            return hidden.mean((2, 3))
-        return hidden[:, 0] if self._has_class_token else hidden.mean(1)
+        found = self.model(pixel_values=pixels, output_hidden_states=bool(numbers), **any_size)
+        last, middle = found.last_hidden_state, [found.hidden_states[n].float() for n in numbers]
+        if last.ndim == 4:
+            return last.mean((2, 3)), [layer.mean((2, 3)) for layer in middle]
+        # Tokens are normalised first, since a few of them are far larger than the rest.
+        patches = (layer[:, int(self._has_class_token) :] for layer in middle)
+        return (
+            last[:, 0] if self._has_class_token else last.mean(1),
+            [layer_norm(tokens, tokens.shape[-1:]).mean(1) for tokens in patches],
+        )

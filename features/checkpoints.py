@@ -30,6 +30,12 @@ class HubError(InputError):
 class Checkpoint:
     spec: EncoderSpec
     file: Path
+    joined: tuple[Path, ...] = ()
+    """The files of the joined networks."""
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.file, *self.joined)
 
 
 def check_model(model: str) -> None:

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from features.backbones import PROJECTION, MisfitError, build_backbone
+from features.backbones import PROJECTION, MiddleLayers, MisfitError, build_backbone
 from features.checkpoints import hash_tensors, read_weights
 from features.devices import autocast
-from features.pixels import Frame, colour_histograms, decode_batches
-from features.settings import EncoderSpec
+from features.pixels import Frame, as_shown, colour_histograms, decode_batches
+from features.settings import OUTPUT, EncoderSpec
 from features.simclr import Projection
 from storage.errors import DamagedError, InputError
 
@@ -54,27 +54,48 @@ def load_network(spec: EncoderSpec, file: Path) -> nn.Sequential:
     return network
 
 
+def load_frozen(spec: EncoderSpec, file: Path) -> nn.Module:
+    """Build one of an encoder's networks, giving the layers that it is read from."""
+    network = load_network(spec, file).eval().requires_grad_(False)
+    if spec.layers != OUTPUT:
+        network[1] = MiddleLayers(network[1], spec.layers)
+        try:
+            network(torch.zeros(1, 3, spec.image_size, spec.image_size))
+        except (AssertionError, AttributeError, IndexError, TypeError) as error:
+            raise InputError(
+                f"{spec.model} cannot give the layers {list(spec.layers)} ({error}). "
+                "Change `layers` in the feature set's settings."
+            ) from None
+    return network
+
+
 class Encoder:
-    def __init__(self, spec: EncoderSpec, file: Path, device: torch.device) -> None:
+    def __init__(self, spec: EncoderSpec, files: Sequence[Path], device: torch.device) -> None:
+        """`files` hold the weights of `spec.networks`."""
         self.spec, self.device = spec, device
-        network = load_network(spec, file).eval().requires_grad_(False)
-        self._network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._networks = [
+            load_frozen(network, file).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            for network, file in zip(spec.networks, files, strict=True)
+        ]
 
     @torch.inference_mode()
     def embed(self, pixels: Tensor) -> Tensor:
         """Map pixels (image, 3, size, size), in uint8 on the device, to (image, width)."""
+        shown, turns = as_shown(pixels, self.spec) / 255, self.spec.turns
+        if turns > 1:
+            turned = torch.cat([shown.rot90(4 // turns * turn, (2, 3)) for turn in range(turns)])
+            shown = turned.contiguous(memory_format=torch.channels_last)
         with autocast(self.device, self.spec.precision):
-            return self._network(pixels / 255).float()
+            outputs = [network(shown).float() for network in self._networks]
+        return torch.cat(outputs, dim=1).unflatten(0, (turns, -1)).mean(0)
 
     def encode(self, frames: Sequence[Frame]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield embeddings and colour histograms, a batch at a time."""
-        size = math.ceil(_BATCH_SIZES[self.device.type] * (224 / self.spec.image_size) ** 2)
+        work = self.spec.turns * (self.spec.image_size / 224) ** 2
+        size = math.ceil(_BATCH_SIZES[self.device.type] / work)
         batches = [frames[start : start + size] for start in range(0, len(frames), size)]
         decoded = decode_batches(
-            batches,
-            size=self.spec.image_size,
-            interpolation=self.spec.interpolation,
-            threads=_DECODERS[self.device.type],
+            batches, self.spec, size=self.spec.image_size, threads=_DECODERS[self.device.type]
         )
         for batch, pixels in zip(batches, decoded, strict=True):
             pixels = pixels.to(self.device)

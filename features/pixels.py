@@ -11,10 +11,17 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from features.settings import EncoderSpec
+from storage.field_of_view import cropped, masked
 from storage.images import open_frame
 
 _LEVELS = 8
 _DARK = 25
+_FRAMINGS = {"whole": lambda image: image, "masked": masked, "disc": cropped}
+_DISC_RADIUS = 0.97
+_YCBCR = ((0.299, 0.587, 0.114), (-0.168736, -0.331264, 0.5), (0.5, -0.418688, -0.081312))
+# Of Y, Cb and Cr in a typical frame of mucosa, on a scale of 1.
+_LEVELLED_MEAN, _LEVELLED_SD = (0.45, -0.09, 0.13), (0.17, 0.03, 0.035)
 
 
 class Frame(NamedTuple):
@@ -23,17 +30,17 @@ class Frame(NamedTuple):
 
 
 def decode_batches(
-    batches: Iterable[Iterable[Frame]], *, size: int, interpolation: str, threads: int
+    batches: Iterable[Iterable[Frame]], spec: EncoderSpec, *, size: int, threads: int
 ) -> Iterator[Tensor]:
     """Yield (image, 3, size, size) in uint8, channels last. At most three batches are in memory.
 
-    The whole frame is resized, with no crop, since a partial view lies at its edge.
+    The whole field of view is resized, with no crop, since a partial view lies at its edge.
     """
-    resampling = Image.Resampling[interpolation.upper()]
+    resampling = Image.Resampling[spec.interpolation.upper()]
 
     def decode(frame: Frame) -> np.ndarray:
         image = open_frame(Path(frame.path), frame_hash=frame.frame_hash)
-        return np.asarray(image.resize((size, size), resampling))
+        return np.asarray(_FRAMINGS[spec.framing](image).resize((size, size), resampling))
 
     def collect(images: list[Future[np.ndarray]]) -> Tensor:
         return torch.from_numpy(np.stack([image.result() for image in images])).permute(0, 3, 1, 2)
@@ -45,6 +52,32 @@ def decode_batches(
             if len(ahead) > 2:
                 yield collect(ahead.popleft())
         yield from map(collect, ahead)
+
+
+def as_shown(pixels: Tensor, spec: EncoderSpec) -> Tensor:
+    """Cut decoded pixels to a disc and level their colours, if the encoder asks for that."""
+    if spec.framing != "disc":
+        return _levelled(pixels, pixels.amax(1, keepdim=True) > 0) if spec.levelled else pixels
+    offsets = torch.linspace(-1, 1, pixels.shape[-1], device=pixels.device)
+    disc = (offsets.hypot(offsets[:, None]) < _DISC_RADIUS).expand(len(pixels), 1, -1, -1)
+    return _levelled(pixels, disc) if spec.levelled else pixels * disc
+
+
+def _levelled(pixels: Tensor, inside: Tensor) -> Tensor:
+    """Give each frame one mean and SD in Y, Cb and Cr, so that neither camera nor light shows.
+
+    inside: (image, 1, y, x). What is outside counts for nothing, and becomes black.
+    """
+    to_ycbcr, mean, sd = (
+        torch.tensor(values, device=pixels.device)
+        for values in (_YCBCR, _LEVELLED_MEAN, _LEVELLED_SD)
+    )
+    colours, inside = (pixels.permute(0, 2, 3, 1) / 255) @ to_ycbcr.T, inside.permute(0, 2, 3, 1)
+    share = inside / inside.sum((1, 2), keepdim=True).clamp(min=1)
+    centred = colours - (colours * share).sum((1, 2), keepdim=True)
+    spread = (centred.square() * share).sum((1, 2), keepdim=True).sqrt().clamp(min=1 / 255)
+    rgb = (centred / spread * sd + mean) @ to_ycbcr.inverse().T
+    return (rgb.clamp(0, 1) * 255 * inside).round().byte().permute(0, 3, 1, 2)
 
 
 def colour_histograms(pixels: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from features.backbones import PROJECTION, backbone_weights
 from features.checkpoints import Checkpoint
 from features.devices import autocast, native_precision
 from features.encoder import load_network
-from features.pixels import Frame, decode_batches
+from features.pixels import Frame, as_shown, decode_batches
 from features.settings import Optimiser, SimclrSettings
 from features.simclr import Projection, Schedule, make_optimiser, nt_xent
 from features.views import draw_views
@@ -133,14 +133,13 @@ class Pretraining:
         size = self._spec.image_size
         decoded = decode_batches(
             ([frames[place] for place in batch] for batch in batches),
+            self._spec,
             size=size * 8 // 7,  # Some room for the crop.
-            interpolation=self._spec.interpolation,
             threads=2 if self._device.type == "cpu" else 12,
         )
         for pixels in decoded:
-            twice = pixels.to(self._device, non_blocking=self._device.type == "cuda").repeat(
-                2, 1, 1, 1
-            )
+            there = pixels.to(self._device, non_blocking=self._device.type == "cuda")
+            twice = as_shown(there, self._spec).repeat(2, 1, 1, 1)
             yield draw_views(twice, size=size, settings=self._settings.views, rng=rng)
 
     def _loss(self, views: Tensor) -> Tensor:

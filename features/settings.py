@@ -9,6 +9,9 @@ from storage.identity import fingerprint
 
 Precision = Literal["float32", "bfloat16", "float16"]
 Optimiser = Literal["lars", "adamw"]
+Framing = Literal["whole", "masked", "disc"]
+Layers = tuple[int | Literal["output"], ...]
+OUTPUT: Layers = ("output",)
 TRANSFORMERS = "transformers:"
 """Put before a Hub name or a folder, this loads the model with transformers instead of timm."""
 
@@ -29,11 +32,22 @@ class EncoderSpec:
     """The embedding is the output of SimCLR's projection, not of the backbone."""
     architecture: str | None = None
     """A transformers model's configuration, as JSON."""
+    layers: Layers = OUTPUT
+    framing: Framing = "whole"
+    levelled: bool = False
+    turns: int = 1
+    joined: tuple["EncoderSpec", ...] = ()
+    """Networks that are shown the same pixels, and whose outputs are appended."""
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "EncoderSpec":
         """Rebuild a specification that was stored as JSON."""
-        return cls(**{**record, "mean": tuple(record["mean"]), "std": tuple(record["std"])})
+        tuples = {key: tuple(record[key]) for key in ("mean", "std", "layers")}
+        return cls(**{**record, **tuples, "joined": tuple(map(cls.from_record, record["joined"]))})
+
+    @property
+    def networks(self) -> tuple["EncoderSpec", ...]:
+        return (self, *self.joined)
 
     @property
     def fingerprint(self) -> str:

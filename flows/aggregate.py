@@ -57,7 +57,9 @@ def _contents_key(record: StudyRecord) -> str:
     """All that a study's folder depends on, including which images the galleries can reach."""
     reachable = [Path(path).is_file() for path in record.frames["path"]]
     made_from = (record.cohort, record.settings, record.versions, record.splits, record.fits)
-    return fingerprint(version("polyp-miv"), made_from, record.frames.to_csv(), reachable)
+    return fingerprint(
+        version("polyp-miv"), made_from, record.frames.to_csv(), record.unreadable, reachable
+    )
 
 
 def _write_study(workspace: Workspace, name: str, record: StudyRecord, folder: Path) -> None:
@@ -82,6 +84,7 @@ def _write_study(workspace: Workspace, name: str, record: StudyRecord, folder: P
         "/".join(Path(record.cohort).parts[-2:]),
         {features: s.provenance | {"version": s.version} for features, s in sets.items()},
         _pretrainings(workspace, sets),
+        record.unreadable,
     )
     (folder / "report.html").write_text(
         render_report(results, encoded, provenance), encoding="utf-8"

@@ -1,13 +1,22 @@
 """A study's settings."""
 
 import re
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from features.settings import TRANSFORMERS, Optimiser, Precision, SimclrSettings
+from features.settings import (
+    OUTPUT,
+    TRANSFORMERS,
+    Framing,
+    Layers,
+    Optimiser,
+    Precision,
+    SimclrSettings,
+)
 from miv.settings import (
     ATTENTION_POOLINGS,
+    TRAINED_POOLINGS,
     CountingSettings,
     ExemplarSettings,
     HeadSettings,
@@ -19,7 +28,7 @@ from miv.settings import (
 from storage.errors import InputError, require
 from storage.workspace import check_name
 
-Preset = Literal["quick", "paper"]
+Preset = Literal["quick", "paper", "best"]
 
 BACKBONES = {
     "resnet50": "resnet50.a1_in1k",
@@ -37,16 +46,37 @@ class _Settings(BaseModel):
     )
 
 
-class Features(_Settings):
+class Network(_Settings):
+    model: Annotated[str, AfterValidator(lambda model: BACKBONES.get(model, model))]
+    """A timm name, or transformers: and a Hub name or a folder."""
+    weights: str | None = None
+    """A local safetensors file, in place of the Hub's."""
+    layers: Layers = Field(OUTPUT, min_length=1, max_length=32)
+    """What is read: output, and the numbers of middle layers, each averaged over the picture."""
+
+    @field_validator("layers")
+    @classmethod
+    def _check_layers(cls, layers: Layers) -> Layers:
+        require(len(set(layers)) == len(layers), "a layer is named twice")
+        require(all(n == "output" or n >= 0 for n in layers), "layers are numbered from 0")
+        return layers
+
+
+class Features(Network):
     """One feature set. A bare name stands for `{name: ...}`."""
 
     name: str
     """Its name in the store. It implies the model, and SimCLR if it ends in _simclr."""
-    model: str
-    """A timm name, or transformers: and a Hub name or a folder."""
-    weights: str | None = None
-    """A local safetensors file, in place of the Hub's."""
+    join: tuple[Network, ...] = Field((), max_length=7)
+    """Other networks that are shown the same pixels, and whose embeddings are appended."""
     image_size: int = Field(224, ge=32, le=1024)
+    """The side that frames are resized to, in pixels."""
+    framing: Framing = "masked"
+    """masked blacks out text around the picture; disc also cuts it round; whole does neither."""
+    levelled: bool = False
+    """Give every frame the same colour mean and spread."""
+    turns: Literal[1, 2, 4] = 1
+    """Average the embedding over this many rotations."""
     precision: Literal["auto"] | Precision = "auto"
     """auto is bfloat16 or float16 where the device computes in it, and float32 elsewhere."""
     simclr: bool = False
@@ -83,11 +113,13 @@ class Features(_Settings):
         except InputError as error:
             raise ValueError(error) from None
         require(self.simclr or not self.projection, "projection needs simclr: true")
+        require(self.layers == OUTPUT or not self.projection, "projection needs layers: [output]")
         return self
 
 
 class Grid(_Settings):
-    poolings: tuple[Pooling, ...] = Field(default=get_args(Pooling), min_length=1)
+    poolings: tuple[Pooling, ...] = Field(default=TRAINED_POOLINGS, min_length=1)
+    """Any of the paper's mean, max, vema, dba_l1 and dba_l2, and cosine and whitened."""
     heads: tuple[int, ...] = Field(default=(2,), min_length=1, max_length=16)
     """Each attention pooling is tried with each of these numbers of heads."""
 
@@ -106,6 +138,8 @@ class Config(_Settings):
     """Of the exemplars and of all training. The split has its own."""
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     """auto, cpu, mps, cuda or cuda:N."""
+    skip_unreadable: bool = False
+    """Leave out frames that are missing or damaged, and list them, instead of stopping."""
     workers: int | None = Field(None, ge=1, le=256)
     """Processes of the local Dask cluster. Null suits the cores, the memory and the device."""
 

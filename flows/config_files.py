@@ -25,7 +25,7 @@ _Place = tuple[str | int, ...]
 def load_config(preset: str, config: str | Path | Mapping[str, Any] | None) -> Config:
     """Lay `config`, a YAML file or a mapping, over the preset. A list replaces the preset's."""
     if preset not in get_args(Preset):
-        raise InputError(f"Unknown preset {preset!r}. Choose {' or '.join(get_args(Preset))}.")
+        raise InputError(f"Unknown preset {preset!r}. Choose {', '.join(get_args(Preset))}.")
     base = yaml.safe_load((files("flows") / "presets" / f"{preset}.yaml").read_text("utf-8"))
     lines: dict[_Place, int] = {}
     if config is None or isinstance(config, Mapping):
@@ -36,8 +36,11 @@ def load_config(preset: str, config: str | Path | Mapping[str, Any] | None) -> C
     if "format_version" in given:  # A study's own config.yaml, given again.
         check_format("study", given, Path(source))
         given = {k: v for k, v in given.items() if k not in {"format_version", "kind", "study"}}
+    settings = _merged(base, given)
+    if preset == "paper":
+        settings["features"] = _whole_by_default(settings["features"])
     try:
-        return _anchored(Config.model_validate(_merged(base, given)), folder)
+        return _anchored(Config.model_validate(settings), folder)
     except ValidationError as error:
         faults = [fault for fault in error.errors() if not _follows_from_another(fault, error)]
         refuse([_explain(fault, source, lines) for fault in faults])
@@ -101,6 +104,14 @@ def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def _whole_by_default(listed: Any) -> Any:
+    """The paper encodes whole frames, and so does every feature set that is given its preset."""
+    if not isinstance(listed, list | tuple):
+        return listed
+    named = ({"name": entry} if isinstance(entry, str) else entry for entry in listed)
+    return [{"framing": "whole"} | entry if isinstance(entry, dict) else entry for entry in named]
+
+
 def _anchored(config: Config, folder: Path) -> Config:
     """Make the paths in the settings absolute, starting from their file's folder."""
 
@@ -109,16 +120,17 @@ def _anchored(config: Config, folder: Path) -> Config:
 
     settings = config.model_dump()
     settings["splits"]["file"] = absolute(config.splits.file)
-    for features in settings["features"]:
-        features["weights"] = absolute(features["weights"])
-        if features["model"].startswith((f"{TRANSFORMERS}.", f"{TRANSFORMERS}~")):
-            source = features["model"].removeprefix(TRANSFORMERS)
-            features["model"] = f"{TRANSFORMERS}{absolute(source)}"
+    for network in (n for features in settings["features"] for n in (features, *features["join"])):
+        network["weights"] = absolute(network["weights"])
+        if network["model"].startswith((f"{TRANSFORMERS}.", f"{TRANSFORMERS}~")):
+            source = network["model"].removeprefix(TRANSFORMERS)
+            network["model"] = f"{TRANSFORMERS}{absolute(source)}"
     return Config.model_validate(settings)
 
 
 def _defaults() -> dict[str, Any]:
-    return Config.model_validate({"features": ["resnet50"]}).model_dump(mode="json")
+    features = {"name": "resnet50", "join": [{"model": "resnet50"}]}
+    return Config.model_validate({"features": [features]}).model_dump(mode="json")
 
 
 def _setting_names(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:

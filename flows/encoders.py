@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from features.checkpoints import Checkpoint, Hub, find_checkpoint, hash_weights
-from features.settings import EncoderSpec, Precision
-from flows.config import Config, Features
+from features.settings import OUTPUT, EncoderSpec, Precision
+from flows.config import Config, Features, Network
 from storage.atomic import replacing_file
 from storage.errors import InputError
 from storage.identity import fingerprint
@@ -23,13 +23,26 @@ def published_checkpoint(
     features: Features, auto: Precision, hub: Hub = "if missing"
 ) -> Checkpoint:
     """Find the encoder before any SimCLR. `auto` is the precision that this setting stands for."""
-    return find_checkpoint(
-        features.model,
-        weights=Path(features.weights) if features.weights else None,
-        image_size=features.image_size,
-        precision=auto if features.precision == "auto" else features.precision,
-        hub=hub,
+
+    def find(network: Network) -> Checkpoint:
+        found = find_checkpoint(
+            network.model,
+            weights=Path(network.weights) if network.weights else None,
+            image_size=features.image_size,
+            precision=auto if features.precision == "auto" else features.precision,
+            hub=hub,
+        )
+        return Checkpoint(replace(found.spec, layers=network.layers), found.file)
+
+    first, joined = find(features), [find(network) for network in features.join]
+    spec = replace(
+        first.spec,
+        framing=features.framing,
+        levelled=features.levelled,
+        turns=features.turns,
+        joined=tuple(other.spec for other in joined),
     )
+    return Checkpoint(spec, first.file, tuple(other.file for other in joined))
 
 
 def adopt(workspace: Workspace, checkpoint: Checkpoint) -> EncoderSpec:
@@ -38,14 +51,14 @@ def adopt(workspace: Workspace, checkpoint: Checkpoint) -> EncoderSpec:
     Workers then need neither the network nor the user's file, and a matcher can be exported after
     that file has been replaced.
     """
-    from features.encoder import load_network
+    for network, file in zip(checkpoint.spec.networks, checkpoint.files, strict=True):
+        if not holds_weights(workspace, network.weights):
+            from features.encoder import load_frozen
 
-    spec = checkpoint.spec
-    if not holds_weights(workspace, spec.weights):
-        load_network(spec, checkpoint.file)
-        with replacing_file(workspace.weights(spec.weights)) as draft:
-            shutil.copyfile(checkpoint.file, draft)
-    return spec
+            load_frozen(network, file)
+            with replacing_file(workspace.weights(network.weights)) as draft:
+                shutil.copyfile(file, draft)
+    return checkpoint.spec
 
 
 def holds_weights(workspace: Workspace, weights: str) -> bool:
@@ -73,7 +86,8 @@ class PretrainingPlan:
     ) -> "PretrainingPlan":
         """`frames` come from `pretraining_frames`."""
         key = fingerprint(
-            replace(start, precision="float32"),  # That is a matter of encoding, not of training.
+            # These are matters of encoding, not of training.
+            replace(start, precision="float32", layers=OUTPUT, turns=1, joined=()),
             features.optimiser,
             config.simclr,
             config.seed,

@@ -11,7 +11,6 @@ from features.pixels import Frame
 from flows.matcher import MatcherParts
 from flows.progress import counted, progress_bar, warn
 from miv.counting.examinations import (
-    ENOUGH_PATIENTS,
     patients_with_several,
     rounds_for,
     score_examinations,
@@ -21,7 +20,7 @@ from miv.design import complete_settings, usable_polyps
 from miv.exemplars import Polyps, draw_exemplars
 from miv.metrics import Bootstrap, Interval
 from miv.scoring import score_exemplars
-from miv.settings import ExemplarSettings
+from miv.settings import ENOUGH_PATIENTS, ExemplarSettings
 from storage.cohort import read_cohort
 from storage.errors import InputError
 from storage.outputs import check_output, replacing_output

@@ -13,7 +13,6 @@ from threadpoolctl import threadpool_limits
 from flows.encoders import holds_weights
 from miv.counting.calibration import Calibration, operating_points, point_for
 from miv.counting.examinations import (
-    ENOUGH_PATIENTS,
     patients_with_several,
     rounds_for,
     score_examinations,
@@ -23,6 +22,7 @@ from miv.counting.model_card import render_model_card
 from miv.design import Design
 from miv.head import Head
 from miv.results import Results
+from miv.settings import ENOUGH_PATIENTS
 from storage.errors import DamagedError
 from storage.fits import load_weights
 from storage.matchers import write_matcher

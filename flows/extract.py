@@ -20,7 +20,7 @@ from flows.job import (
     WorkspaceParameter,
 )
 from flows.pretrain import plan_pretraining
-from flows.progress import counted, progress_bar, tell
+from flows.progress import counted, progress_bar, tell, warn
 from flows.runs import pipeline_flow
 from flows.study_plan import encoder_request
 from flows.tasks import encode_frames
@@ -49,12 +49,20 @@ def extract(
     check_models(job.config)
     frames = hashed_cohort(job)
     warn_of_shared_frames(frames)
+    for frame in frames.unreadable:
+        warn(frame.notice)
     versions = {}
     with working(job.workspace, device=job.config.device, processes=job.config.workers) as workers:
         for features, spec in _encoders(job, frames, workers).items():
             request = encoder_request(features, job.config)
             versions[features.name] = extract_set(
-                job.workspace, frames, features.name, request, spec, workers
+                job.workspace,
+                frames,
+                features.name,
+                request,
+                spec,
+                workers,
+                skips_unreadable=job.config.skip_unreadable,
             )
     return versions
 
@@ -66,6 +74,8 @@ def extract_set(
     request: Mapping[str, Any],
     spec: EncoderSpec,
     workers: Workers,
+    *,
+    skips_unreadable: bool,
 ) -> str:
     """Make the cohort's version under this encoder the set's current one, and return it."""
     version, encoded = version_id(spec.fingerprint, cohort.frames), 0
@@ -78,12 +88,17 @@ def extract_set(
             found = EncodedFrames(workspace, spec.fingerprint, hashes)
             publish(workspace, name, cohort, encoder=asdict(spec), take=found.take)
             drop_parts(workspace, spec.fingerprint, hashes)
-        snapshot = snapshot_id(cohort.frames)
-        save_extraction(
-            workspace,
-            Extraction(str(cohort.source), name, request, asdict(spec), version, snapshot),
-            cohort,
+        extraction = Extraction(
+            cohort=str(cohort.source),
+            name=name,
+            request=request,
+            encoder=asdict(spec),
+            version=version,
+            snapshot=snapshot_id(cohort.frames),
+            skips_unreadable=skips_unreadable,
+            unreadable=cohort.unreadable,
         )
+        save_extraction(workspace, extraction, cohort)
     tell(
         f"{name}: encoded {encoded:,} of {counted(len(cohort.frames), 'frame')}; version {version}."
     )

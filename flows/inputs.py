@@ -13,13 +13,15 @@ _decoded: set[str] = set()
 
 
 def hashed_cohort(job: Job) -> Cohort:
-    return hash_cohort(read_cohort(job.source), job.workspace)
+    return hash_cohort(read_cohort(job.source), job.workspace, job.config.skip_unreadable)
 
 
-def hash_cohort(cohort: Cohort, workspace: Workspace) -> Cohort:
+def hash_cohort(cohort: Cohort, workspace: Workspace, skip_unreadable: bool) -> Cohort:
     if (workspace.store / "zarr.json").exists():
         FeatureStore.open(workspace.store)
-    hashed = cohort.hashed(known=_decoded | stored_hashes(workspace))
+    hashed = cohort.hashed(
+        known=_decoded | stored_hashes(workspace), skip_unreadable=skip_unreadable
+    )
     _decoded.update(hashed.frames["frame_hash"])
     return hashed
 
@@ -28,7 +30,8 @@ def check_models(config: Config) -> None:
     from features.checkpoints import check_model
 
     for features in config.features:
-        check_model(features.model)
+        for network in (features, *features.join):
+            check_model(network.model)
 
 
 def warn_of_shared_frames(cohort: Cohort) -> None:

@@ -72,12 +72,13 @@ def refresh(
 
 
 def _refresh(workspace: Workspace, extraction: Extraction, workers: Workers) -> _Outcome:
-    outcome = _Outcome(extraction)
+    outcome, skips = _Outcome(extraction), extraction.skips_unreadable
     try:
-        cohort = hash_cohort(read_cohort(extraction.cohort), workspace)
+        cohort = hash_cohort(read_cohort(extraction.cohort), workspace, skips)
         spec = _encoder_now(workspace, outcome)
         if changes := _changes(workspace, extraction, cohort, spec):
-            extract_set(workspace, cohort, extraction.name, extraction.request, spec, workers)
+            name, request = extraction.name, extraction.request
+            extract_set(workspace, cohort, name, request, spec, workers, skips_unreadable=skips)
             outcome.changes = changes
     except InputError as error:
         outcome.unchecked = f"the frames: {error}"
@@ -109,13 +110,16 @@ def _changes(
     before, now = asdict(EncoderSpec.from_record(extraction.encoder)), asdict(spec)
     differing = [part for part in now if now[part] != before[part]]
     changes = ["the weights changed"] * ("weights" in differing)
-    if steps := [part for part in differing if part != "weights"]:
+    changes += ["a joined network changed"] * ("joined" in differing)
+    if steps := [part for part in differing if part not in {"weights", "joined"}]:
         changes.append(f"the preprocessing changed ({', '.join(steps)})")
     if snapshot_id(cohort.frames) != extraction.snapshot:
         tables = (extracted_frames(workspace, extraction), cohort.frames)
         old, new = (set(table[SNAPSHOT].itertuples(index=False)) for table in tables)
         gone = len({row[:3] for row in old} - {row[:3] for row in new})
         changes.append(f"{counted(len(new - old), 'frame')} new or changed, and {gone} gone")
+    if changes and cohort.unreadable:
+        changes.append(f"{counted(len(cohort.unreadable), 'unreadable frame')} skipped")
     if not changes and not is_published(workspace, extraction.name, extraction.version):
         changes.append("the stored version was damaged")
     return changes

@@ -1,7 +1,8 @@
 """The work that runs on Dask workers. Arguments are small, and results go to the workspace."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from flows.progress import tell
 from flows.runs import worker_task
 from flows.study_plan import FitPlan
 from miv.design import Design
-from miv.settings import HeadSettings
+from miv.settings import HeadSettings, TrainingSettings
 from storage.atomic import write_file
 from storage.encoded_frames import save_part
 from storage.feature_set import Encoded, FeatureSet, read_all
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
     from features.encoder import Encoder
     from features.pretraining import History
+    from miv.trainer import Fit
 
 
 @worker_task
@@ -41,7 +43,7 @@ def encode_frames(
     """Encode the frames at these `paths`, by hash, and keep them for publishing."""
     from features.pixels import Frame
 
-    encoder = _encoder(spec, workspace.weights(spec.weights), _prepare(device, threads))
+    encoder = _encoder(spec, workspace, _prepare(device, threads))
     batches = encoder.encode([Frame(path, frame_hash) for frame_hash, path in paths.items()])
     encoded = Encoded(*map(np.concatenate, zip(*batches, strict=True)))
     save_part(workspace, spec.fingerprint, list(paths), encoded)
@@ -58,41 +60,56 @@ def fit_folds(
     device: str,
 ) -> int:
     """Fit one head on some folds, and save each fit as it ends."""
-    from features.devices import native_precision
     from miv.scoring import score_exemplars
-    from miv.trainer import Fold, fit_heads
 
     # One thread, so that a fit's sums do not depend on the machine's size.
     on = _prepare(device, threads=1)
     features = FeatureSet(workspace.store / plan.features / plan.version)
     embeddings = _embeddings(workspace.store / plan.features / plan.version, on)
     design = Design(features.keys, plan.splits, plan.exemplars, plan.seed)
-    precision = plan.training.precision
-    bfloat16 = (native_precision(on) if precision == "auto" else precision) == "bfloat16"
-
     todo = [fold for fold in folds if not is_fitted(workspace, plan.key(head, fold))]
+    for fold, fit in _fits(embeddings, design, todo, head, plan.training):
+        scores = FitScores(
+            np.array(fit.train_loss),
+            np.array(fit.val_loss),
+            *score_exemplars(fit.head, embeddings, design.exemplars(fold)),
+            *score_exemplars(fit.head, embeddings, design.exemplars(TEST)),
+        )
+        save_fit(workspace, plan.key(head, fold), scores, fit.head.to_arrays())
+    return len(folds)
+
+
+def _fits(
+    embeddings: "torch.Tensor",
+    design: Design,
+    numbers: list[int],
+    head: HeadSettings,
+    training: TrainingSettings,
+) -> Iterator[tuple[int, "Fit"]]:
+    from features.devices import native_precision
+    from miv.cosine import fit_cosine_head
+    from miv.trainer import Fold, fit_heads
+
+    folds = {
+        f: Fold(design.training_polyps(f), design.exemplars(f), design.training_seed(f))
+        for f in numbers
+    }
+    if not head.is_trained:
+        for number, fold in folds.items():
+            yield number, fit_cosine_head(embeddings, fold, head=head, exemplars=design.settings)
+        return
+    auto = native_precision(embeddings.device)
     # A GPU is bound by kernel launches, which a stack shares. A CPU would only do more work.
-    for stack in [todo] if on.type == "cuda" and todo else [[fold] for fold in todo]:
-        inputs = [
-            Fold(design.training_polyps(f), design.exemplars(f), design.training_seed(f))
-            for f in stack
-        ]
+    for stack in [numbers] if embeddings.is_cuda and numbers else [[f] for f in numbers]:
         for place, fit in fit_heads(
             embeddings,
-            inputs,
+            [folds[f] for f in stack],
             head=head,
             exemplars=design.settings,
-            training=plan.training,
-            bfloat16=bfloat16,
+            training=training,
+            bfloat16=(auto if training.precision == "auto" else training.precision) == "bfloat16",
         ):
-            scores = FitScores(
-                np.array(fit.train_loss),
-                np.array(fit.val_loss),
-                *score_exemplars(fit.head, embeddings, inputs[place].validation),
-                *score_exemplars(fit.head, embeddings, design.exemplars(TEST)),
-            )
-            save_fit(workspace, plan.key(head, stack[place]), scores, fit.head.to_arrays())
-    return len(folds)
+            yield stack[place], fit
 
 
 @worker_task
@@ -151,10 +168,10 @@ def _prepare(device: str, threads: int | None) -> "torch.device":
 
 
 @lru_cache(maxsize=1)
-def _encoder(spec: EncoderSpec, weights: Path, device: "torch.device") -> "Encoder":
+def _encoder(spec: EncoderSpec, workspace: Workspace, device: "torch.device") -> "Encoder":
     from features.encoder import Encoder
 
-    return Encoder(spec, weights, device)
+    return Encoder(spec, workspace.encoder_files(asdict(spec)), device)
 
 
 @lru_cache(maxsize=1)

@@ -1,6 +1,6 @@
 """The `train` flow: heads over folds and configurations, from embeddings alone."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +25,7 @@ from flows.study_plan import FitPlan, encoder_request, resolved, split_cohort
 from flows.tasks import fit_folds
 from miv.settings import HeadSettings
 from storage.atomic import replacing_folder
-from storage.cohort import KEYS, read_cohort
+from storage.cohort import KEYS, Unreadable, read_cohort
 from storage.errors import DamagedError, InputError
 from storage.extractions import Extraction, extracted_frames, list_extractions
 from storage.feature_store import FeatureStore
@@ -49,24 +49,26 @@ def train(
     """Fit every head on every fold of the extracted feature sets. Returns how many fits it ran."""
     job = Job.of(cohort, preset, config, workspace, name)
     with working(job.workspace, device=job.config.device, processes=job.config.workers) as workers:
-        frames, versions = _extracted(job)
+        extractions = _extracted(job)
+        frames = extracted_frames(job.workspace, extractions[0])
+        versions = {extraction.name: extraction.version for extraction in extractions}
         splits = split_cohort(job.workspace, job.source, frames, job.config, keep=True)
         _refuse_leaks(job.workspace, versions, frames, splits)
         job = replace(job, config=resolved(job.config, frames))
         plans = [FitPlan.of(*version, splits, job.config) for version in versions.items()]
         fitted = _fit(job, plans, workers)
-        _save_plan(job, frames, plans)
+        _save_plan(job, frames, plans, extractions[0].unreadable)
     return fitted
 
 
-def _extracted(job: Job) -> tuple[pd.DataFrame, dict[str, str]]:
+def _extracted(job: Job) -> list[Extraction]:
     """Find the versions that `extract` last gave for this cohort. No image is touched."""
     known = list_extractions(job.workspace)
     keys = _listed_keys(job.source)
     found = [_extraction_of(job, features, known, keys) for features in job.config.features]
     if len({extraction.snapshot for extraction in found}) > 1:
         raise InputError("The feature sets hold different states of the cohort. Run `miv extract`.")
-    return extracted_frames(job.workspace, found[0]), {e.name: e.version for e in found}
+    return found
 
 
 def _listed_keys(source: Path) -> list[Any] | None:
@@ -78,7 +80,8 @@ def _extraction_of(
     job: Job, features: Features, known: list[Extraction], keys: list[Any] | None
 ) -> Extraction:
     def has_keys(extraction: Extraction) -> bool:
-        return extracted_frames(job.workspace, extraction)[KEYS].to_numpy().tolist() == keys
+        stored = extracted_frames(job.workspace, extraction)[KEYS].to_numpy().tolist()
+        return sorted(stored + [list(frame[:3]) for frame in extraction.unreadable]) == keys
 
     request = encoder_request(features, job.config)
     alike = [e for e in known if e.name == features.name and e.request == request]
@@ -147,7 +150,9 @@ def _calls(
         }
 
 
-def _save_plan(job: Job, frames: pd.DataFrame, plans: list[FitPlan]) -> None:
+def _save_plan(
+    job: Job, frames: pd.DataFrame, plans: list[FitPlan], unreadable: Sequence[Unreadable]
+) -> None:
     record = StudyRecord(
         cohort=str(job.source),
         settings=job.config.model_dump(mode="json"),
@@ -158,6 +163,7 @@ def _save_plan(job: Job, frames: pd.DataFrame, plans: list[FitPlan]) -> None:
             plan.features: [[plan.key(head, f) for f in plan.folds] for head in job.config.heads]
             for plan in plans
         },
+        unreadable=unreadable,
     )
     folder = job.workspace.plans / job.name
     with job.workspace.lock(f"study-{job.name}"):

@@ -111,17 +111,17 @@ class Head:
 
     def _pool(self, frames: Frames, query: Tensor, bag: Tensor, mask: Tensor) -> Pooled:
         w, kind, heads = self.weights, self.settings.pooling, self.settings.heads
-        asked, members = _take(frames.projected, query), _take(frames.projected, bag)
+        asked, members = take_frames(frames.projected, query), take_frames(frames.projected, bag)
         if heads is None:
             plain = pooling.mean_pooling if kind == "mean" else pooling.max_pooling
             return plain(asked, members, mask)
         if kind == "vema":
-            excitation = pooling.variance_excitation(w, _take(frames.normalised, bag), mask)
+            excitation = pooling.variance_excitation(w, take_frames(frames.normalised, bag), mask)
             scores = pooling.vema_scores(excitation, asked, members, heads)
         else:
             by_distance = pooling.dba_l1_scores if kind == "dba_l1" else pooling.dba_l2_scores
             scores = by_distance(w["beta"], asked, members, heads)
-        gate = pooling.co_excitation(w, _take(frames.normalised, query))
+        gate = pooling.co_excitation(w, take_frames(frames.normalised, query))
         return pooling.cross_attention_pooling(w, scores, gate, asked, members, mask)
 
     def _batch_norm(self, x: Tensor, noise: Noise | None) -> Tensor:
@@ -142,7 +142,7 @@ class Head:
         return torch.addcmul(self.weights["batch_norm_shift"].unsqueeze(1), centred, scale)
 
 
-def _take(frames: Tensor, positions: Tensor) -> Tensor:
+def take_frames(frames: Tensor, positions: Tensor) -> Tensor:
     """Look up positions (fit, ...) in frames (fit, frame, channel)."""
     starts = torch.arange(len(frames), device=frames.device) * frames.shape[1]
     return embedding(positions + starts.view(-1, *[1] * (positions.ndim - 1)), frames.flatten(0, 1))

@@ -5,15 +5,21 @@ from typing import Literal
 
 from storage.errors import require
 
-Pooling = Literal["mean", "max", "vema", "dba_l1", "dba_l2"]
-ATTENTION_POOLINGS = ("vema", "dba_l1", "dba_l2")
+Pooling = Literal["mean", "max", "vema", "dba_l1", "dba_l2", "cosine", "whitened"]
+ATTENTION_POOLINGS: tuple[Pooling, ...] = ("vema", "dba_l1", "dba_l2")
+TRAINED_POOLINGS: tuple[Pooling, ...] = ("mean", "max", *ATTENTION_POOLINGS)
+"""The paper's. The other two are fitted in closed form."""
 POOLING_NAMES = {
     "mean": "Mean",
     "max": "Max",
     "vema": "VEMA",
     "dba_l1": "DBA-L1",
     "dba_l2": "DBA-L2",
+    "cosine": "Cosine",
+    "whitened": "Whitened cosine",
 }
+ENOUGH_PATIENTS = 10
+"""With fewer patients who have several polyps, examinations borrow other patients' polyps."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +99,10 @@ class HeadSettings:
             )
         else:
             require(self.heads is None, f"{self.pooling} pooling has no attention heads")
+
+    @property
+    def is_trained(self) -> bool:
+        return self.pooling in TRAINED_POOLINGS
 
     @property
     def label(self) -> str:

@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -17,6 +18,20 @@ KEYS = ["patient_id", "polyp_id", "frame"]
 DETECTION_KEYS = ["patient_id", "detection_id", "frame"]
 DETECTION_NOTES = ["time", "camera", "segment"]
 ROLES = ("first partial", "first full", "best full", "last full", "last partial")
+MAX_DETECTIONS = 2_000
+"""For one patient. Time and memory grow with the square."""
+
+
+class Unreadable(NamedTuple):
+    patient_id: str
+    polyp_id: str
+    """Or the detection's id."""
+    frame: int
+    why: str
+
+    @property
+    def notice(self) -> str:
+        return f"Skipped frame {self.frame} of {self.patient_id} / {self.polyp_id}. {self.why}"
 
 
 @dataclass(frozen=True)
@@ -28,9 +43,21 @@ class Cohort:
 
     source: Path
     frames: pd.DataFrame
+    unreadable: tuple[Unreadable, ...] = ()
+    """Frames that are listed in the source, and have been taken out of `frames`."""
 
-    def hashed(self, *, known: Collection[str] = ()) -> "Cohort":
-        """Add `frame_hash`, refusing every unreadable frame at once.
+    def hashed(self, *, known: Collection[str] = (), skip_unreadable: bool = False) -> "Cohort":
+        """Add `frame_hash`, and refuse or skip every unreadable frame at once."""
+        readable = self.readable(known=known)
+        faults = [frame.why for frame in readable.unreadable]
+        if readable.frames.empty:
+            refuse(faults, "No frame can be read. Check the paths, and that the files are there.")
+        if not skip_unreadable:
+            refuse(faults, "Replace each file or correct its path, or pass --skip-unreadable.")
+        return readable
+
+    def readable(self, *, known: Collection[str] = ()) -> "Cohort":
+        """Add `frame_hash`, and move the frames that cannot be decoded to `unreadable`.
 
         Frames whose hash is `known` have been decoded before, and are not decoded again.
         """
@@ -46,10 +73,17 @@ class Cohort:
 
         with ThreadPoolExecutor() as pool:
             found = list(pool.map(examine, self.frames["path"]))
-        outcomes = zip(self.frames.index, found, strict=True)
-        faults = [(line, str(fault)) for line, fault in outcomes if isinstance(fault, InputError)]
-        refuse([f"{self.source}, line {line}: {why}" if line else why for line, why in faults])
-        return replace(self, frames=self.frames.assign(frame_hash=found))
+        keys = self.frames.iloc[:, :3].itertuples()
+        unreadable = tuple(
+            Unreadable(
+                patient, polyp, frame, f"{self.source}, line {line}: " * (line > 0) + str(why)
+            )
+            for (line, patient, polyp, frame), why in zip(keys, found, strict=True)
+            if isinstance(why, InputError)
+        )
+        sound = [isinstance(outcome, str) for outcome in found]
+        hashes = [outcome for outcome in found if isinstance(outcome, str)]
+        return Cohort(self.source, self.frames.loc[sound].assign(frame_hash=hashes), unreadable)
 
 
 def locate(source: str | Path) -> Path:
@@ -60,12 +94,45 @@ def locate(source: str | Path) -> Path:
 
 def read_cohort(source: str | Path) -> Cohort:
     """Read a table, or a folder `patient/polyp/*.jpg`. No image is opened."""
-    return _read(locate(source), KEYS, [])
+    return _read(source, KEYS)
 
 
 def read_detections(source: str | Path) -> Cohort:
     """Read detections: a cohort with `detection_id` for `polyp_id`."""
-    return _read(locate(source), DETECTION_KEYS, DETECTION_NOTES)
+    return _read(source, DETECTION_KEYS)
+
+
+def crowded_patients(detections: Cohort) -> list[str]:
+    """Name each patient who has more detections than the limit."""
+    sizes = detections.frames.groupby("patient_id")["detection_id"].nunique()
+    return [
+        f"{detections.source}: patient {patient} has {size:,} detections, over the limit of "
+        f"{MAX_DETECTIONS:,}. Give the frames of one sighting the same detection_id."
+        for patient, size in sizes[sizes > MAX_DETECTIONS].items()
+    ]
+
+
+def keys_of(source: str | Path) -> list[str]:
+    """Tell a table of detections from a cohort by its columns. A folder passes for a cohort."""
+    if not locate(source).is_file():
+        return KEYS
+    columns = read_table(
+        locate(source),
+        required=["patient_id", "frame", "path"],
+        optional=["polyp_id", "detection_id"],
+    ).columns
+    return DETECTION_KEYS if "detection_id" in columns and "polyp_id" not in columns else KEYS
+
+
+def survey(source: str | Path, keys: list[str]) -> tuple[Cohort, list[str]]:
+    """Read the rows or files that are in order, and say what is wrong with the others."""
+    path = locate(source)
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give a table, or a folder of frames.")
+    frames, problems = _from_folder(path, keys) if path.is_dir() else _from_table(path, keys)
+    first = [*keys, "path"]
+    columns = first + [column for column in frames if column not in first]
+    return Cohort(path, frames[columns].sort_values(keys)), problems
 
 
 def frame_number(frame: str) -> int | None:
@@ -84,24 +151,24 @@ def natural_order(text: str) -> tuple[list[str | int], str]:
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], text
 
 
-def _read(source: Path, keys: list[str], optional: list[str]) -> Cohort:
-    if not source.exists():
-        raise InputError(f"{source} does not exist. Give a table, or a folder of frames.")
-    frames = _from_folder(source, keys) if source.is_dir() else _from_table(source, keys, optional)
-    first = [*keys, "path"]
-    columns = first + [column for column in frames if column not in first]
-    return Cohort(source, frames[columns].sort_values(keys))
+def _read(source: str | Path, keys: list[str]) -> Cohort:
+    cohort, problems = survey(source, keys)
+    refuse(problems)
+    return cohort
 
 
-def _from_table(source: Path, keys: list[str], optional: list[str]) -> pd.DataFrame:
-    table = read_table(source, required=[*keys, "path"], optional=optional)
-    refuse([f"{source}, line {line}: {why}" for line, why in sorted(_bad_cells(table, keys))])
+def _from_table(source: Path, keys: list[str]) -> tuple[pd.DataFrame, list[str]]:
+    notes = DETECTION_NOTES if keys == DETECTION_KEYS else []
+    table = read_table(source, required=[*keys, "path"], optional=notes)
+    faults = list(_bad_cells(table, keys))
+    table = table.drop([line for line, _ in faults])
     table = table.assign(
         frame=[frame_number(frame) for frame in table["frame"]],
         path=[str(source.parent / path.replace("\\", "/")) for path in table["path"]],
     )
-    refuse([f"{source}, line {line}: {why}" for line, why in _repeated_keys(table, keys)])
-    return table
+    faults += _repeated_keys(table, keys)
+    problems = [f"{source}, line {line}: {why}" for line, why in sorted(faults)]
+    return table.drop_duplicates(keys), problems
 
 
 def _bad_cells(table: pd.DataFrame, keys: list[str]) -> Iterator[tuple[int, str]]:
@@ -122,7 +189,7 @@ def _repeated_keys(table: pd.DataFrame, keys: list[str]) -> Iterator[tuple[int, 
             yield line, f"duplicate of line {rows.index[0]} ({named}). Remove or renumber one."
 
 
-def _from_folder(source: Path, keys: list[str]) -> pd.DataFrame:
+def _from_folder(source: Path, keys: list[str]) -> tuple[pd.DataFrame, list[str]]:
     """Whatever might be a patient, a polyp or a frame and is not read is an error, not left out."""
     unit = keys[1].removesuffix("_id")
     layout = f"The layout is patient/{unit}/*.jpg, in JPEG, PNG, BMP, TIFF or WebP."
@@ -138,8 +205,8 @@ def _from_folder(source: Path, keys: list[str]) -> pd.DataFrame:
             problems += [f"{deeper} lies too deep. Move it." for deeper in _subfolders(polyp)]
     if not rows:
         raise InputError(f"{source} holds no frames. {layout} For a table, give the table's path.")
-    refuse([f"{problem} {layout}" for problem in problems])
-    return pd.DataFrame(rows, columns=[*keys, "path"], index=[0] * len(rows))
+    frames = pd.DataFrame(rows, columns=[*keys, "path"], index=[0] * len(rows))
+    return frames, [f"{problem} {layout}" for problem in problems]
 
 
 def _subfolders(folder: Path) -> list[Path]:

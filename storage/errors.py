@@ -13,12 +13,12 @@ class DamagedError(InputError):
     """Stored data is missing, or differs from what was written."""
 
 
-def refuse(problems: Sequence[str]) -> None:
+def refuse(problems: Sequence[str], *remedy: str) -> None:
     """Raise one error for all the problems, if there are any."""
     if not problems:
         return
     more = [f"... and {len(problems) - _SHOWN} more."] if len(problems) > _SHOWN else []
-    raise InputError("\n".join([*problems[:_SHOWN], *more]))
+    raise InputError("\n".join([*problems[:_SHOWN], *more, *remedy]))
 
 
 def require(condition: object, message: str) -> None:

@@ -3,7 +3,7 @@
 Training finds its embeddings here without touching an image, and `refresh` finds what to look at.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from storage.atomic import replacing_file
-from storage.cohort import Cohort
+from storage.cohort import Cohort, Unreadable
 from storage.formats import read_record, write_record
 from storage.identity import fingerprint
 from storage.workspace import Workspace
@@ -27,6 +27,8 @@ class Extraction:
     encoder: Mapping[str, Any]
     version: str
     snapshot: str
+    skips_unreadable: bool
+    unreadable: Sequence[Unreadable]
     updated: str = ""
 
     @property
@@ -48,10 +50,12 @@ def save_extraction(workspace: Workspace, extraction: Extraction, cohort: Cohort
 def list_extractions(workspace: Workspace) -> list[Extraction]:
     """List the extractions, oldest first."""
     records = (read_record("extraction", path) for path in workspace.extractions.glob("*.json"))
-    found = (
-        Extraction(**{f.name: record[f.name] for f in fields(Extraction)}) for record in records
-    )
-    return sorted(found, key=lambda extraction: extraction.updated)
+    return sorted(map(_from_record, records), key=lambda extraction: extraction.updated)
+
+
+def _from_record(record: dict[str, Any]) -> Extraction:
+    record["unreadable"] = [Unreadable(*frame) for frame in record["unreadable"]]
+    return Extraction(**{field.name: record[field.name] for field in fields(Extraction)})
 
 
 def extracted_frames(workspace: Workspace, extraction: Extraction) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from storage.errors import InputError
+from storage.field_of_view import masked
 
 SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"})
 MAX_PIXELS = 50_000_000
@@ -32,18 +33,16 @@ def open_frame(path: Path, *, frame_hash: str | None = None) -> Image.Image:
             raise Image.DecompressionBombError
         return _as_rgb(ImageOps.exif_transpose(image))
     except Image.DecompressionBombError:
-        raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels. Scale it down.") from None
+        raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels, the limit.") from None
     except UnidentifiedImageError:
-        raise InputError(
-            f"{path} is not an image (JPEG, PNG, BMP, TIFF or WebP). Replace it or leave it out."
-        ) from None
+        raise InputError(f"{path} is not an image (JPEG, PNG, BMP, TIFF or WebP).") from None
     except (OSError, SyntaxError, ValueError) as error:
-        raise InputError(f"{path} is damaged ({error}). Replace it or leave it out.") from None
+        raise InputError(f"{path} is damaged ({error}).") from None
 
 
 def thumbnail_uri(path: Path, *, side: int, frame_hash: str | None = None) -> str:
-    """Return a frame as a JPEG data URI, at most `side` pixels wide and high."""
-    image = open_frame(path, frame_hash=frame_hash)
+    """Return a frame's field of view as a JPEG data URI, at most `side` pixels wide and high."""
+    image = masked(open_frame(path, frame_hash=frame_hash))
     image.thumbnail((side, side))
     image.info.clear()  # A JPEG comment may hold the patient's name.
     jpeg = io.BytesIO()
@@ -54,7 +53,7 @@ def thumbnail_uri(path: Path, *, side: int, frame_hash: str | None = None) -> st
 def _read(path: Path) -> bytes:
     try:
         if not path.is_file():
-            raise InputError(f"{path} is missing. Put it back, or correct the path.")
+            raise InputError(f"{path} is missing.")
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for a frame.")
         return path.read_bytes()

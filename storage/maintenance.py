@@ -62,9 +62,10 @@ def _used_paths(workspace: Workspace) -> set[Path]:
         store / name / version for study in studies for name, version in study.versions.items()
     }
     versions = used.intersection(version_folders(store))
-    weights = [FeatureSet(folder).provenance["encoder"]["weights"] for folder in versions]
+    encoders = (FeatureSet(folder).provenance["encoder"] for folder in versions)
+    used |= {file for encoder in encoders for file in workspace.encoder_files(encoder)}
     runs = (PretrainingFolder(path).result() for path in workspace.pretraining.glob("*"))
-    used |= set(map(workspace.weights, weights + [result["weights"] for result in runs if result]))
+    used |= {workspace.weights(result["weights"]) for result in runs if result}
     used |= {file(workspace, e) for e in live for file in (record_file, frames_file)}
     by_fold = (keys for study in studies for by_head in study.fits.values() for keys in by_head)
     return used | {fit_file(workspace, key) for keys in by_fold for key in keys}

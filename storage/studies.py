@@ -1,6 +1,6 @@
 """Studies on disk. `train` leaves a plan, from which `aggregate` publishes the study's folder."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 import yaml
 
+from storage.cohort import Unreadable
 from storage.errors import DamagedError, InputError
 from storage.formats import check_format, read_record, stamped, write_record
 from storage.identity import hash_file
@@ -28,6 +29,7 @@ class StudyRecord:
     frames: pd.DataFrame
     fits: Mapping[str, list[list[str]]]
     """The fits' keys by feature set, head and fold. A later release may name new fits otherwise."""
+    unreadable: Sequence[Unreadable]
 
     def write(self, folder: Path) -> None:
         made_from = {"study": {"cohort": self.cohort, "versions": dict(self.versions)}}
@@ -37,7 +39,9 @@ class StudyRecord:
         (folder / "config.yaml").write_text(text, encoding="utf-8")
         write_splits(self.splits, folder / "splits.csv")
         self.frames.to_parquet(folder / "frames.parquet", index=False)
-        write_record("study", folder / "fits.json", {"fits": self.fits})
+        write_record(
+            "study", folder / "fits.json", {"fits": self.fits, "unreadable": self.unreadable}
+        )
 
     @classmethod
     def read(cls, folder: Path) -> "StudyRecord":
@@ -48,8 +52,10 @@ class StudyRecord:
         except (FileNotFoundError, ValueError) as error:
             raise DamagedError(f"{folder} is damaged ({error}). Run `miv train` again.") from None
         splits = read_splits(folder / "splits.csv")
-        fits = read_record("study", folder / "fits.json")["fits"]
-        return cls(made_from["cohort"], settings, made_from["versions"], splits, frames, fits)
+        record = read_record("study", folder / "fits.json")
+        unreadable = [Unreadable(*frame) for frame in record["unreadable"]]
+        cohort, versions = made_from["cohort"], made_from["versions"]
+        return cls(cohort, settings, versions, splits, frames, record["fits"], unreadable)
 
 
 def read_settings(folder: Path) -> dict[str, Any]:

@@ -2,10 +2,11 @@
 
 import re
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -75,6 +76,10 @@ class Workspace:
 
     def weights(self, weights_hash: str) -> Path:
         return self.encoders / f"{weights_hash}.safetensors"
+
+    def encoder_files(self, encoder: Mapping[str, Any]) -> list[Path]:
+        """Give the weights of each network in an encoder's record."""
+        return [self.weights(network["weights"]) for network in (encoder, *encoder["joined"])]
 
     @contextmanager
     def lock(self, name: str, *, tell: Callable[[str], None] | None = None) -> Iterator[None]:

@@ -7,26 +7,33 @@ from typing import Annotated
 
 from typer import Context, Exit, Option, Typer
 
-from flows.cli import counting, demo, service, store, studies
+from flows.cli import cohorts, counting, demo, service, store, studies
 from flows.progress import terminal
 from storage.errors import InputError
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _PANELS: dict[str, list[Callable[..., None]]] = {
+    "Get started": [demo.demo, cohorts.check, cohorts.init],
     "Train a matcher": [
-        demo.demo,
         studies.run,
         studies.pretrain,
         studies.extract,
         studies.train,
         studies.report,
     ],
-    "Count polyps": [counting.identify, counting.verify, counting.apply_review, counting.evaluate],
+    "Count polyps": [
+        counting.identify,
+        counting.verify,
+        counting.apply_review,
+        counting.evaluate,
+        counting.calibrate,
+    ],
     "Operate": [service.serve],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+app.add_typer(cohorts.importers, name="import", rich_help_panel="Get started")
 app.add_typer(store.commands, name="store", rich_help_panel="Operate")
 
 

@@ -9,13 +9,18 @@ Cohort = Annotated[
     Path,
     Argument(help="A table of patient_id, polyp_id, frame, path; or a folder patient/polyp/*.jpg."),
 ]
-Preset = Annotated[str, Option(help="quick, or paper for the whole published grid.")]
+Preset = Annotated[
+    str, Option(help="best to count polyps; quick for a first look; paper for its grid.")
+]
 Config = Annotated[Path | None, Option(help="A YAML file of settings that override the preset.")]
 Workspace = Annotated[Path, Option(help="The folder for the feature store and the studies.")]
 Name = Annotated[str | None, Option(help="The study's name. By default, the preset's.")]
 Matcher = Annotated[Path, Option(help="A matcher's folder: WORKSPACE/studies/NAME/matcher.")]
 Out = Annotated[Path, Option(help="A new folder, or an earlier result to replace.")]
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
+SkipUnreadable = Annotated[
+    bool, Option("--skip-unreadable", help="Leave out missing or damaged frames, and list them.")
+]
 HiddenShare = Annotated[
     float | None,
     Option(

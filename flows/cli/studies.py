@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -20,10 +21,11 @@ def run(
     config: options.Config = None,
     workspace: options.Workspace = options.WORKSPACE,
     name: options.Name = None,
+    skip_unreadable: options.SkipUnreadable = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the plan, and do nothing.")] = False,
 ) -> None:
     """Run a whole study, from frames to a report and a matcher. Finished work is reused."""
-    job = _job(cohort, preset, config, workspace, name)
+    job = _job(cohort, preset, config, workspace, name, skip_unreadable)
     if dry_run:
         from flows.dry_run import plan_study
 
@@ -42,9 +44,10 @@ def pretrain(
     config: options.Config = None,
     workspace: options.Workspace = options.WORKSPACE,
     name: options.Name = None,
+    skip_unreadable: options.SkipUnreadable = False,
 ) -> None:
     """Train encoders with SimCLR. A stopped run resumes from its last epoch."""
-    job = _job(cohort, preset, config, workspace, name)
+    job = _job(cohort, preset, config, workspace, name, skip_unreadable)
     with _server(job):
         from flows.pretrain import pretrain
 
@@ -59,9 +62,10 @@ def extract(
     config: options.Config = None,
     workspace: options.Workspace = options.WORKSPACE,
     name: options.Name = None,
+    skip_unreadable: options.SkipUnreadable = False,
 ) -> None:
     """Encode the cohort's frames into the feature store."""
-    job = _job(cohort, preset, config, workspace, name)
+    job = _job(cohort, preset, config, workspace, name, skip_unreadable)
     with _server(job):
         from flows.extract import extract
         from storage import FeatureStore
@@ -79,11 +83,12 @@ def train(
     config: options.Config = None,
     workspace: options.Workspace = options.WORKSPACE,
     name: options.Name = None,
+    skip_unreadable: options.SkipUnreadable = False,
 ) -> None:
     """Fit the heads on stored embeddings, and write the results. No image is needed."""
     from flows.api import prefect_api
 
-    job = _job(cohort, preset, config, workspace, name)
+    job = _job(cohort, preset, config, workspace, name, skip_unreadable)
     with prefect_api(meanwhile=lambda: import_module("flows.study")):
         from flows.study import train_and_aggregate
 
@@ -99,6 +104,7 @@ def report(
     config: options.Config = None,
     workspace: options.Workspace = options.WORKSPACE,
     name: options.Name = None,
+    skip_unreadable: options.SkipUnreadable = False,
 ) -> None:
     """Write a trained study's tables, report and matcher, with the settings it was trained on."""
     from flows.api import prefect_api
@@ -106,7 +112,7 @@ def report(
     from storage.errors import InputError
     from storage.studies import read_settings, trained_plan
 
-    job = _job(cohort or workspace, preset, config, workspace, name)
+    job = _job(cohort or workspace, preset, config, workspace, name, skip_unreadable)
     trained_on = read_settings(trained_plan(job.workspace, job.name))["study"]["cohort"]
     if cohort and locate(cohort) != Path(trained_on):
         raise InputError(f"The study {job.name} is of {trained_on}, not {cohort}. Check --name.")
@@ -118,11 +124,13 @@ def report(
 
 
 def _job(
-    cohort: Path, preset: str, config: Path | None, workspace: Path, name: str | None
+    cohort: Path, preset: str, config: Path | None, workspace: Path, name: str | None, skip: bool
 ) -> "Job":
     from flows.job import Job
 
-    return Job.of(cohort, preset, config, workspace, name)
+    job = Job.of(cohort, preset, config, workspace, name)
+    changed = {"skip_unreadable": True} if skip else {}
+    return replace(job, config=job.config.model_copy(update=changed))
 
 
 @contextmanager

@@ -10,9 +10,6 @@ from miv.counting.pairs import MOST_FRAMES, score_pairs
 from miv.exemplars import Polyps
 from miv.head import Head
 
-ENOUGH_PATIENTS = 10
-"""With fewer patients who have several polyps, examinations borrow other patients' polyps."""
-
 _ENOUGH_POLYPS = 1500
 _MOST_ROUNDS = 20
 _VISITS = {1: 0.3, 2: 0.5, 3: 0.2}

@@ -1,7 +1,7 @@
 """Putting the report together."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -15,6 +15,7 @@ from miv.metrics import Interval
 from miv.report import findings, plots
 from miv.report.galleries import Gallery, make_gallery
 from miv.results import Results
+from storage.cohort import Unreadable
 from storage.feature_set import Encoded
 
 
@@ -28,6 +29,7 @@ class Provenance:
     """Each set's record in the store, with its `version`."""
     pretrainings: Mapping[str, Mapping[str, Any]]
     """The losses of each SimCLR set's run."""
+    unreadable: Sequence[Unreadable]
 
 
 def render_report(results: Results, encoded: Encoded, provenance: Provenance) -> str:
@@ -62,9 +64,9 @@ def render_report(results: Results, encoded: Encoded, provenance: Provenance) ->
             "roc": plots.roc_plot(labels, headline, [control.standing for control in controls]),
             "roc_encoders": encoders and plots.roc_plot(labels, headline, encoders),
             "calibration": plots.calibration_plot(labels, logit),
-            "training": plots.training_plot(model),
+            "training": model.head.is_trained and plots.training_plot(model),
             "pretraining": histories and plots.pretraining_plot(histories),
-            "heads": plots.heads_plot(results.table),
+            "heads": results.table["heads"].notna().any() and plots.heads_plot(results.table),
         },
         galleries=_galleries(results, set(histories)),
         columns=tables.COLUMNS,

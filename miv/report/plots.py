@@ -22,6 +22,7 @@ from miv.settings import ATTENTION_POOLINGS, POOLING_NAMES
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
+_DASHES: dict[str, Any] = {"mean": "--", "max": ":", "cosine": "-.", "whitened": "-"}
 _SIZE = (4.6, 3.7)
 
 
@@ -102,7 +103,7 @@ def _heads_panel(axes: Axes, name: str, results: pd.DataFrame) -> None:
                 places, mean, sd, fmt="o-", color=_COLOURS[kind], elinewidth=0.6, label=label
             )
         else:
-            dashes = "--" if pooling == "mean" else ":"
+            dashes = _DASHES[pooling]
             axes.axhline(mean.iloc[0], color="#666666", linestyle=dashes, linewidth=1, label=label)
     axes.set_xticks(range(len(counts)), [str(count) for count in counts])
     axes.set_xlim(-0.5, max(len(counts), 1) - 0.5)

@@ -1,0 +1,69 @@
+"""The commands that come before a study: checking data, importing it, and writing settings."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from flows.cli import options, terminal
+from flows.progress import counted
+from storage.errors import InputError
+
+importers = Typer(help="Turn a public data set into a cohort.", no_args_is_help=True)
+
+
+def check(
+    cohort: Annotated[Path, Argument(help="A cohort or detections: a table, or a folder.")],
+    preset: options.Preset = "quick",
+    config: options.Config = None,
+    detections: Annotated[
+        bool, Option("--detections", help="The folder holds detections. A table tells by itself.")
+    ] = False,
+    contact_sheet: Annotated[
+        Path | None, Option(help="Write a PNG file of sample frames, with the mask drawn.")
+    ] = None,
+) -> None:
+    """Report every problem of a cohort or of detections at once, without training."""
+    from flows.check import check_frames
+    from flows.config_files import load_config
+    from storage.contact_sheet import write_contact_sheet
+
+    checked = check_frames(cohort, load_config(preset, config), detections=detections)
+    terminal.say("\n".join(checked.facts))
+    if contact_sheet and len(checked.cohort.frames):
+        write_contact_sheet(checked.cohort.frames, contact_sheet)
+        terminal.show_files(Sheet=contact_sheet)
+    if problems := checked.problems:
+        raise InputError("\n".join([f"found {counted(len(problems), 'problem')}.", *problems]))
+    terminal.say("No problems found.")
+
+
+def init(
+    file: Annotated[Path, Argument(help="The new file.")] = Path("miv.yaml"),
+    preset: options.Preset = "quick",
+) -> None:
+    """Write a preset's settings, with comments, to edit and give as --config."""
+    from flows.config_files import load_config
+    from flows.config_template import commented_settings
+    from storage.atomic import write_file
+
+    if file.exists():
+        raise InputError(f"{file} exists. Name another file, or remove it first.")
+    usage = f"miv run COHORT --preset {preset} --config"
+    heading = f"# For `{usage} THIS_FILE`. A line that you remove keeps the preset's value.\n\n"
+    write_file(file.absolute(), (heading + commented_settings(load_config(preset, None))).encode())
+    terminal.say(f"Wrote {file}. Edit it, then run: {usage} {file}")
+
+
+@importers.command()
+def real_colon(
+    source: Annotated[Path, Argument(help="Holds SSS-VVV_frames and SSS-VVV_annotations.")],
+    out: Annotated[Path, Argument(help="A new folder, for manifest.csv. No frame is copied.")],
+    frames_per_polyp: Annotated[
+        int, Option(min=1, help="The most to keep, evenly spaced. Neighbours barely differ.")
+    ] = 100,
+) -> None:
+    """Import REAL-Colon: each video is a patient, and each unique_id a polyp."""
+    from flows.importing import import_real_colon
+
+    terminal.show_files(Cohort=import_real_colon(source, out, frames_per_polyp=frames_per_polyp))

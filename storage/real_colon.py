@@ -1,0 +1,115 @@
+"""The public REAL-Colon videos (Biffi et al., Scientific Data 11, 2024; CC BY 4.0) as a cohort."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+import numpy as np
+
+from storage.errors import InputError
+
+_BOX = ("xmin", "ymin", "xmax", "ymax")
+_MAX_BYTES = 2**20
+
+
+class Row(NamedTuple):
+    patient_id: str
+    polyp_id: str
+    frame: int
+    path: str
+    xmin: str
+    ymin: str
+    xmax: str
+    ymax: str
+
+
+@dataclass
+class Video:
+    rows: list[Row] = field(default_factory=list)
+    tally: Counter[str] = field(default_factory=Counter)
+    """Counts of files, and of the frames that are shared, missing or thinned."""
+    lost_polyps: list[str] = field(default_factory=list)
+    """Those with no frame of their own."""
+
+
+def annotation_folders(source: Path) -> list[Path]:
+    folders = sorted([*source.glob("[!.]*_annotations/"), *source.glob("[!.]*_annotation/")])
+    if not folders:
+        raise InputError(
+            f"{source} holds no SSS-VVV_annotations folder. Unpack REAL-Colon's archives into it."
+        )
+    for video, count in Counter(map(_video_of, folders)).items():
+        if count > 1:
+            raise InputError(f"{source} has two annotation folders for {video}. Keep one.")
+    return folders
+
+
+def read_video(annotations: Path, *, frames_per_polyp: int) -> Video:
+    """Read one video's files, one at a time. Only its frames with a polyp are held in memory.
+
+    A frame that shows several polyps would match them all, so it is left out.
+    """
+    name, video = _video_of(annotations), Video()
+    frames, seen, own = annotations.with_name(f"{name}_frames"), set(), defaultdict(list)
+    for path in _annotation_files(annotations):
+        video.tally["files"] += 1
+        filename, boxes = _read_annotation(path)
+        seen |= boxes.keys()
+        if len(boxes) > 1:
+            video.tally["shared"] += 1
+        elif boxes and not (frames / filename).is_file():
+            video.tally["missing"] += 1
+        elif boxes:
+            ((polyp, box),) = boxes.items()
+            own[polyp].append(
+                Row(name, polyp, _number(filename, path), str(frames / filename), *box)
+            )
+    for _, rows in sorted(own.items()):
+        ordered = sorted({row.frame: row for row in sorted(rows)}.values())
+        kept = np.linspace(0, len(ordered) - 1, min(frames_per_polyp, len(ordered))).round()
+        video.rows += [ordered[int(place)] for place in kept]
+        video.tally["thinned"] += len(rows) - len(kept)
+    video.lost_polyps = sorted(seen - own.keys())
+    return video
+
+
+def _video_of(annotations: Path) -> str:
+    return annotations.name.rpartition("_")[0]
+
+
+def _annotation_files(folder: Path) -> Iterator[Path]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.lower().endswith(".xml") and not entry.name.startswith("."):
+                yield Path(entry.path)
+
+
+def _read_annotation(path: Path) -> tuple[str, dict[str, tuple[str, ...]]]:
+    """Give the frame's file name, and each polyp's box."""
+    again = "Unpack its archive again."
+    if path.stat().st_size > _MAX_BYTES:
+        raise InputError(f"{path} is over {_MAX_BYTES >> 20} MiB, so it is no annotation. {again}")
+    try:
+        root = ElementTree.parse(path).getroot()
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise InputError(f"{path} is not valid XML ({error}). {again}") from None
+    boxes = {
+        found.findtext("unique_id", "").strip(): tuple(
+            found.findtext(f"bndbox/{side}", "").strip() for side in _BOX
+        )
+        for found in root.iterfind("object")
+    }
+    if "" in boxes:
+        raise InputError(f"{path} has an object with no unique_id. {again}")
+    return Path(root.findtext("filename", "").strip()).name or f"{path.stem}.jpg", boxes
+
+
+def _number(filename: str, annotation: Path) -> int:
+    text = filename.rpartition("_")[2].partition(".")[0]
+    if not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise InputError(f"{annotation} names the frame {filename}, not SSS-VVV_<number>.jpg.")
+    return int(text)
