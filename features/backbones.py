@@ -40,6 +40,7 @@ class MiddleLayers(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         numbers = sorted(layer for layer in self._layers if isinstance(layer, int))
         backbone: Any = self.backbone
+        output: Any
         if isinstance(backbone, _HubBackbone):
             output, middle = backbone.with_layers(pixels, numbers)
         else:

@@ -63,8 +63,11 @@ class ViewSettings:
     jitter: float = 0.4
     """The strength of brightness, contrast and saturation; hue moves a quarter as much."""
     jitter_chance: float = 0.8
+    """The share of views whose colours are jittered."""
     grey_chance: float = 0.2
+    """The share of views that are made grey."""
     blur_chance: float = 0.5
+    """The share of views that are blurred."""
 
     def __post_init__(self) -> None:
         require(0 < self.least_area <= 1, "least_area must be above 0 and at most 1")
@@ -76,20 +79,29 @@ class ViewSettings:
 @dataclass(frozen=True)
 class SimclrSettings:
     epochs: int = 200
+    """The most epochs of a run."""
     patience: int = 20
     """Stop after this many epochs without a better held-out loss."""
     held_out_share: float = 0.1
     """The share of the non-test patients whose fixed views decide when to stop."""
     batch_size: int = 64
+    """Frames in a batch, each seen in two views."""
     temperature: float = 0.5
+    """Of the NT-Xent loss."""
     warmup_epochs: int = 10
+    """The rate rises from zero over these, and then follows a cosine."""
     lars_rate: float = 0.3
     """LARS runs at this rate × batch_size / 256."""
     lars_momentum: float = 0.9
+    """LARS's momentum."""
     lars_decay: float = 1e-6
+    """LARS's weight decay."""
     adamw_rate: float = 3e-4
+    """AdamW's learning rate."""
     adamw_decay: float = 0.05
+    """AdamW's weight decay."""
     final_rate: float = 1e-5
+    """Where the cosine ends."""
     views: ViewSettings = ViewSettings()
 
     def __post_init__(self) -> None:

@@ -128,12 +128,19 @@ class Config(_Settings):
     features: Annotated[tuple[Features, ...], Field(min_length=1, max_length=64)]
     """The feature sets to compare."""
     grid: Grid = Grid()
+    """The heads to compare on each feature set."""
     transform: TransformSettings = TransformSettings()
+    """The first layers of the paper's heads."""
     splits: SplitSettings = SplitSettings()
+    """How patients are dealt into the test set and the folds."""
     exemplars: ExemplarSettings = ExemplarSettings()
+    """The queries and bags that heads are trained and scored on."""
     training: TrainingSettings = TrainingSettings()
+    """How the paper's heads are trained."""
     simclr: SimclrSettings = SimclrSettings()
+    """For feature sets with simclr: true."""
     counting: CountingSettings = CountingSettings()
+    """How the matcher's threshold is set."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Of the exemplars and of all training. The split has its own."""
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")

@@ -7,22 +7,18 @@ import numpy as np
 import pandas as pd
 import torch
 
-from features.pixels import Frame
 from flows.matcher import MatcherParts
-from flows.progress import counted, progress_bar, warn
-from miv.counting.examinations import (
-    patients_with_several,
-    rounds_for,
-    score_examinations,
-)
+from flows.progress import counted, warn
+from miv.counting.examinations import must_borrow, one_thread, rounds_for, run_trials
 from miv.counting.grouping import counting_figures
 from miv.design import complete_settings, usable_polyps
 from miv.exemplars import Polyps, draw_exemplars
 from miv.metrics import Bootstrap, Interval
 from miv.scoring import score_exemplars
 from miv.settings import ENOUGH_PATIENTS, ExemplarSettings
-from storage.cohort import read_cohort
+from storage.cohort import Cohort, read_cohort
 from storage.errors import InputError
+from storage.matchers import short_hashes
 from storage.outputs import check_output, replacing_output
 from storage.tables import write_table
 
@@ -30,34 +26,39 @@ _SEED = 0
 
 
 def evaluate(
-    cohort: Path, matcher: Path, out: Path, *, hidden_share: float | None, device: str
+    cohort: Path,
+    matcher: Path,
+    out: Path,
+    *,
+    hidden_share: float | None,
+    device: str,
+    skip_unreadable: bool,
 ) -> pd.DataFrame:
     """Write and return the figures. Every matcher gets the same exemplars and examinations."""
-    folder, given = check_output("evaluation", out), read_cohort(cohort)
-    polyps, _ = usable_polyps(given.frames, ExemplarSettings())
+    folder = check_output("evaluation", out)
+    given = read_cohort(cohort).hashed(skip_unreadable=skip_unreadable)
+    frames, (polyps, _) = given.frames, usable_polyps(given.frames, ExemplarSettings())
     if len(polyps) < 2:
         raise InputError(f"{cohort} needs two polyps or more, each with two frames or more.")
     parts = MatcherParts(matcher, device)
-    threshold, frames = parts.thresholds(hidden_share).chosen, given.hashed().frames
-    borrow = patients_with_several(polyps) < ENOUGH_PATIENTS
-    warnings = [*_cautions(parts, frames, polyps, borrow), *parts.warnings]
+    threshold, rule = parts.thresholds(hidden_share).chosen, parts.rule
+    warnings = [*_cautions(parts, given, polyps), *parts.warnings]
     for warning in warnings:
         warn(warning)
 
-    with progress_bar("Encoding", len(frames)) as bar:
-        embeddings = parts.embed(
-            list(map(Frame, frames["path"], frames["frame_hash"])), bar.advance
+    embeddings = parts.embed_all(frames)
+    with one_thread():
+        trials = run_trials(
+            parts.head,
+            rule.site,
+            embeddings,
+            polyps,
+            rounds=rounds_for(len(polyps)),
+            borrow=must_borrow(polyps),
+            rng=np.random.default_rng(_SEED),
         )
-    examinations = score_examinations(
-        parts.head,
-        embeddings,
-        polyps,
-        rounds=rounds_for(len(polyps)),
-        borrow=borrow,
-        rng=np.random.default_rng(_SEED),
-    )
-    counting = counting_figures(examinations, threshold).items()
-    figures = _verification(parts, embeddings, frames, polyps)
+    counting = counting_figures(rule.guard.guarded(trials), threshold).items()
+    figures = _verification(parts, rule.site.centred(embeddings), frames, polyps)
     figures |= {name: Interval(value, math.nan, math.nan) for name, value in counting}
     table = pd.DataFrame(figures.values()).assign(figure=list(figures))[
         ["figure", *Interval._fields]
@@ -86,16 +87,16 @@ def _verification(
     }
 
 
-def _cautions(parts: MatcherParts, frames: pd.DataFrame, polyps: Polyps, borrow: bool) -> list[str]:
-    cautions = []
-    if seen := int(parts.files.has_seen(frames["frame_hash"]).sum()):
+def _cautions(parts: MatcherParts, cohort: Cohort, polyps: Polyps) -> list[str]:
+    frames, cautions = cohort.frames, [frame.notice for frame in cohort.unreadable]
+    if seen := int(np.isin(short_hashes(frames["frame_hash"]), parts.files.seen()).sum()):
         cautions.append(
             f"The matcher's training data held {seen:,} of this cohort's "
             f"{counted(len(frames), 'frame')}, so these figures are too good."
         )
     if short := len(frames) - len(polyps.rows):
         cautions.append(f"Left out {counted(short, 'polyp')} with only one frame.")
-    if borrow:
+    if must_borrow(polyps):
         cautions.append(
             f"Fewer than {ENOUGH_PATIENTS} patients of this cohort have several polyps, so its "
             "examinations borrow other patients' polyps, which flatters the counting figures."

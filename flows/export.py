@@ -1,35 +1,33 @@
 """Exporting a study's chosen model as a matcher, calibrated on out-of-fold predictions."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
 from flows.encoders import holds_weights
-from miv.counting.calibration import Calibration, operating_points, point_for
+from miv.cosine import load_head
+from miv.counting.calibration import Calibration
 from miv.counting.examinations import (
+    must_borrow,
+    one_thread,
     patients_with_several,
     rounds_for,
-    score_examinations,
+    run_trials,
 )
-from miv.counting.grouping import ScoredExamination, counting_figures, pooled_pairs
 from miv.counting.model_card import render_model_card
+from miv.counting.rule import fit_rule
 from miv.design import Design
-from miv.head import Head
 from miv.results import Results
 from miv.settings import ENOUGH_PATIENTS
 from storage.errors import DamagedError
 from storage.fits import load_weights
-from storage.matchers import write_matcher
+from storage.matchers import short_hashes, write_matcher
 from storage.splits import TEST
 from storage.workspace import Workspace
-
-_EXAMINATIONS = 3  # Keeps this random stream apart from the design's.
 
 
 def export_matcher(
@@ -44,33 +42,28 @@ def export_matcher(
     hidden_share: float,
 ) -> None:
     """Write the matcher. `fits` are the chosen model's keys, by fold."""
-    if not holds_weights(workspace, encoder["weights"]):
-        weights = workspace.weights(encoder["weights"])
-        raise DamagedError(f"{weights} is missing or damaged. Run `miv run` to restore it.")
-    model, design = results.headline, results.design
+    for network in (encoder, *encoder["joined"]):
+        if not holds_weights(workspace, network["weights"]):
+            weights = workspace.weights(network["weights"])
+            raise DamagedError(f"{weights} is missing or damaged. Run `miv run` to restore it.")
+    model, design, values = results.headline, results.design, torch.from_numpy(embeddings)
     heads = {
-        f: Head.from_arrays(model.head, load_weights(workspace, key)) for f, key in fits.items()
+        fold: load_head(model.head, load_weights(workspace, key), values.device)
+        for fold, key in fits.items()
     }
-    several = sum(patients_with_several(design.polyps_in(fold)) for fold in design.folds)
-    borrow = several < ENOUGH_PATIENTS
-
-    def examine(head: Head, split: int) -> list[ScoredExamination]:
-        with _one_thread():
-            return score_examinations(
-                head,
-                torch.from_numpy(embeddings),
-                design.polyps_in(split),
-                rounds=rounds_for(len(design.polyps)),
-                borrow=borrow,
-                rng=np.random.default_rng((design.seed, _EXAMINATIONS, split)),
-            )
-
-    # Each fold's head examines the patients that it did not train on.
-    validation = [
-        examination for fold, head in heads.items() for examination in examine(head, fold)
-    ]
-    points = operating_points(validation)
-    threshold = point_for(points, hidden_share).threshold
+    head, polyps = heads[model.best_fold], design.validation_polyps
+    several, borrow = patients_with_several(polyps), must_borrow(polyps)
+    with one_thread():
+        rule, validation = fit_rule(design, heads, values)
+        test = run_trials(
+            head,
+            rule.site,
+            values,
+            design.polyps_in(TEST),
+            rounds=rounds_for(len(polyps)),
+            borrow=borrow,
+            rng=np.random.default_rng(design.seed),
+        )
     labels = np.concatenate([design.exemplars(fold).labels for fold in model.fits])
     logit = np.concatenate([fit.val_logit for fit in model.fits.values()])
     row = results.table[results.table["chosen"]].iloc[0]
@@ -81,43 +74,33 @@ def export_matcher(
         "head": asdict(model.head),
         "exemplars": asdict(design.settings),
         "verification": asdict(Calibration.fit(labels, logit)),
-        "pairs": asdict(Calibration.fit(*pooled_pairs(validation))),
         "hidden_share": hidden_share,
         "warnings": [_borrowing_warning(several)] if borrow else [],
         "data": _data(design) | {"patients_with_several_polyps": several},
         "figures": {
             "validation": _defined(
                 {"accuracy": row["val_accuracy"], "auc": row["val_auc"]}
-                | counting_figures(validation, threshold)
+                | rule.figures(validation, hidden_share)
             ),
             "test": _defined(
                 {"accuracy": row["test_accuracy"], "auc": row["test_auc"]}
-                | counting_figures(examine(heads[model.best_fold], TEST), threshold)
+                | rule.figures(test, hidden_share)
             ),
         },
-        "operating_points": points,
+        "calibration": None,
+        **rule.record,
     }
     test_patients = results.frames["patient_id"].iloc[design.polyps_in(TEST).rows]
+    seen = results.frames.loc[~results.frames["patient_id"].isin(test_patients), "frame_hash"]
     write_matcher(
         folder,
         description,
-        encoder=workspace.weights(encoder["weights"]),
-        head=heads[model.best_fold].to_arrays(),
-        seen=results.frames.loc[~results.frames["patient_id"].isin(test_patients), "frame_hash"],
+        encoders=workspace.encoder_files(encoder),
+        head=head.to_arrays(),
+        site=rule.site.to_arrays(),
+        seen=short_hashes(seen),
         card=render_model_card(description),
     )
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """Examinations are small: more threads only wait for each other, for minutes on a busy host."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1, user_api="blas"):
-            yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def _borrowing_warning(several: int) -> str:

@@ -27,6 +27,9 @@ def identify(
         Field(description="The share of polyps that merging may hide. By default, the matcher's."),
     ] = None,
     device: Annotated[str, Field(description="auto, cpu, mps, cuda or cuda:N.")] = "auto",
+    skip_unreadable: Annotated[
+        bool, Field(description="Leave out missing or damaged frames, and list them.")
+    ] = False,
 ) -> Path:
     """Count each patient's unique polyps. Returns the result's folder."""
     # Not at the top, since `miv serve` imports this module only to register the flow.
@@ -35,26 +38,28 @@ def identify(
     from miv.review.page import render_review_page
 
     folder, parts = check_output("result", out), MatcherParts(matcher, device)
-    thresholds, frames = parts.thresholds(hidden_share), checked_detections(detections).frames
-    standing = standing_frames(frames)
+    thresholds = parts.thresholds(hidden_share)
+    checked = checked_detections(detections, skip_unreadable=skip_unreadable)
+    frames, standing = checked.frames, standing_frames(checked.frames)
     with progress_bar("Encoding and matching", len(standing)) as bar:
         counted = parts.count(standing, thresholds, bar.advance)
+    warnings = parts.warnings_for(checked, counted.counts)
 
     content = frames[["patient_id", "detection_id", "frame", "frame_hash"]].to_numpy().tolist()
     result_id = fingerprint(content, parts.files.identity, thresholds)
-    bold, chosen, cautious = parts.pairs(np.array(thresholds)).tolist()
+    bold, chosen, cautious = parts.rule.pairs(np.array(thresholds)).tolist()
     record = {
         "result_id": result_id,
         "matcher": parts.files.identity,
         "thresholds": {"bold": bold, "chosen": chosen, "cautious": cautious},
-        "warnings": parts.warnings,
+        "warnings": warnings,
     }
     page = render_review_page(
         result_id=result_id,
         frames=standing,
         **counted._asdict(),
         thresholds=(bold, chosen, cautious),
-        warnings=parts.warnings,
+        warnings=warnings,
     )
     with replacing_output("result", folder, record) as draft:
         write_table(counted.pairs.drop(columns=["frame_a", "frame_b"]), draft / "pairs.csv")
@@ -66,6 +71,6 @@ def identify(
         counted.groups.merge(detected).to_parquet(draft / "frames.parquet", index=False)
     rows = counted.counts.to_dict("records")
     create_table_artifact(rows, artifact_key("counts", folder.name), "Unique polyps per patient")
-    for warning in parts.warnings:
+    for warning in warnings:
         warn(warning)
     return folder

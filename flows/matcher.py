@@ -12,17 +12,19 @@ from features.devices import choose_device
 from features.encoder import Encoder
 from features.pixels import Frame
 from features.settings import EncoderSpec
-from miv.counting.calibration import Calibration, OperatingPoint, Thresholds, thresholds_for
+from flows.progress import counted, progress_bar
+from miv.cosine import load_head
+from miv.counting.calibration import Calibration, Thresholds, thresholds_for
+from miv.counting.rule import Rule
+from miv.counting.site import Site
 from miv.counting.tables import Counted, count_patient, standing_frames
-from miv.head import Head
 from miv.scoring import score_bag
 from miv.settings import HeadSettings, TransformSettings
-from storage.cohort import Cohort, natural_order, read_detections
+from storage.cohort import Cohort, crowded_patients, natural_order, read_detections
 from storage.errors import InputError, refuse
-from storage.matchers import ENCODER, MatcherFiles
+from storage.matchers import MatcherFiles
 
-MAX_DETECTIONS = 2_000
-"""For one patient. Time and memory grow with the square."""
+_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -59,30 +61,38 @@ class Matcher:
         if not members:
             raise InputError("The bag is empty. Give at least one frame.")
         embeddings = self._parts.embed([Frame(str(path)) for path in (query, *members)])
-        logit, attention = score_bag(self._parts.head, embeddings)
+        logit, attention = score_bag(self._parts.head, self._parts.rule.site.centred(embeddings))
         return Verification(float(self._parts.verification(logit)[0]), tuple(attention[0].tolist()))
 
     def identify(
-        self, detections: str | Path, *, hidden_share: float | None = None
+        self,
+        detections: str | Path,
+        *,
+        hidden_share: float | None = None,
+        skip_unreadable: bool = False,
     ) -> Identification:
         """Group each patient's detections, given as a table or a folder, into unique polyps."""
         thresholds = self._parts.thresholds(hidden_share)
-        frames = standing_frames(checked_detections(detections).frames)
-        return Identification(*self._parts.count(frames, thresholds), self._parts.warnings)
+        checked = checked_detections(detections, skip_unreadable=skip_unreadable)
+        tables = self._parts.count(standing_frames(checked.frames), thresholds)
+        return Identification(*tables, self._parts.warnings_for(checked, tables.counts))
 
 
-def checked_detections(source: str | Path) -> Cohort:
-    """Read and hash detections, refusing unreadable frames and patients past the limit."""
-    detections = read_detections(source)
-    sizes = detections.frames.groupby("patient_id")["detection_id"].nunique()
+def checked_detections(source: str | Path, *, skip_unreadable: bool) -> Cohort:
+    """Read and hash detections. Frames may be skipped, and a whole detection never."""
+    listed = read_detections(source)
+    refuse(crowded_patients(listed))
+    detections = listed.hashed(skip_unreadable=skip_unreadable)
+    left = set(zip(detections.frames["patient_id"], detections.frames["detection_id"], strict=True))
+    lost = {frame[:2]: frame.why for frame in detections.unreadable if frame[:2] not in left}
     refuse(
         [
-            f"{detections.source}: patient {patient} has {size:,} detections, over the limit of "
-            f"{MAX_DETECTIONS:,}. Give the frames of one sighting the same detection_id."
-            for patient, size in sizes[sizes > MAX_DETECTIONS].items()
-        ]
+            f"Detection {d} of patient {p} has no readable frame. {why}"
+            for (p, d), why in lost.items()
+        ],
+        "Skipping it could hide a polyp. Replace a frame, or remove the detection yourself.",
     )
-    return detections.hashed()
+    return detections
 
 
 class MatcherParts:
@@ -91,22 +101,38 @@ class MatcherParts:
     def __init__(self, folder: str | Path, device: str) -> None:
         self.files = MatcherFiles.open(Path(folder).expanduser().absolute())
         described, on = self.files.description, choose_device(device)
+        spec = EncoderSpec.from_record(described["encoder"])
         # Float32 runs everywhere, and gives every machine the same groups.
-        spec = replace(EncoderSpec.from_record(described["encoder"]), precision="float32")
-        self._encoder = Encoder(spec, self.files.folder / ENCODER, on)
+        joined = tuple(replace(network, precision="float32") for network in spec.joined)
+        spec = replace(spec, precision="float32", joined=joined)
+        self._encoder = Encoder(spec, self.files.encoders, on)
         transform = TransformSettings(**described["head"]["transform"])
         settings = HeadSettings(**described["head"] | {"transform": transform})
-        self.head = Head.stack([Head.from_arrays(settings, self.files.head())], on)
+        self.head = load_head(settings, self.files.head(), on)
+        self.rule = Rule.from_record(described, Site.from_arrays(self.files.site(), on))
         self.verification = Calibration(**described["verification"])
-        self.pairs = Calibration(**described["pairs"])
         self.warnings = tuple(described["warnings"])
 
     def thresholds(self, hidden_share: float | None) -> Thresholds:
-        described = self.files.description
-        points = [OperatingPoint(*point) for point in described["operating_points"]]
-        return thresholds_for(
-            points, described["hidden_share"] if hidden_share is None else hidden_share
+        own = self.files.description["hidden_share"]
+        return thresholds_for(self.rule.points, own if hidden_share is None else hidden_share)
+
+    def warnings_for(self, detections: Cohort, counts: pd.DataFrame) -> tuple[str, ...]:
+        """Give all that the reader of these counts must know."""
+        far = counts.loc[counts["unfamiliar"], "patient_id"].tolist()
+        named = ", ".join(far[:_NAMED]) + ", ..." * (len(far) > _NAMED)
+        guard = (
+            f"The frames of {len(far):,} of {counted(len(counts), 'patient')} ({named}) lie far "
+            "from what the matcher knows, so it merged them more cautiously, and its count is less "
+            "sure. For a new site or capsule, run `miv calibrate`."
         )
+        skipped = (frame.notice for frame in detections.unreadable)
+        return (*([guard] if far else []), *self.warnings, *skipped)
+
+    def embed_all(self, frames: pd.DataFrame) -> torch.Tensor:
+        """Encode a table's frames under a progress bar."""
+        with progress_bar("Encoding", len(frames)) as bar:
+            return self.embed(list(map(Frame, frames["path"], frames["frame_hash"])), bar.advance)
 
     def embed(
         self, frames: Sequence[Frame], advance: Callable[[int], None] = lambda done: None
@@ -129,9 +155,9 @@ class MatcherParts:
     ) -> Counted:
         """Count from standing frames. Each patient is encoded and scored by itself."""
         patients = dict(iter(frames.groupby("patient_id")))
-        counted = []
+        tables = []
         for patient in sorted(patients, key=natural_order):
             own = patients[patient]
             embeddings = self.embed(list(map(Frame, own["path"], own["frame_hash"])), advance)
-            counted.append(count_patient(own, embeddings, self.head, self.pairs, thresholds))
-        return Counted.join(counted)
+            tables.append(count_patient(own, embeddings, self.head, self.rule, thresholds))
+        return Counted.join(tables)

@@ -14,6 +14,7 @@ from miv.head import Frames, Head, Noise, Verdict, take_frames
 from miv.scoring import cross_entropy, score_exemplars
 from miv.settings import ExemplarSettings, HeadSettings
 from miv.trainer import Fit, Fold
+from miv.whitening import fit_whitening, whiten
 
 _HOLD_OUT_EVERY = 4
 
@@ -22,11 +23,8 @@ class CosineHead(Head):
     """logit = slope × cos(query, the mean of the bag's unit vectors) + bias. Never stacked."""
 
     def transform(self, embeddings: Tensor, noise: Noise | None = None) -> Frames:
-        w, x = self.weights, embeddings
-        if self.settings.pooling == "whitened":
-            x = (x - w["centre"]) / w["scale"]
-            x = x + ((x @ w["directions"]) * (w["gains"] - 1)) @ w["directions"].mT
-        unit = normalize(x, dim=-1)
+        whitened = self.settings.pooling == "whitened"
+        unit = normalize(whiten(embeddings, self.weights) if whitened else embeddings, dim=-1)
         return Frames(unit, unit)
 
     def compare(self, frames: Frames, query: Tensor, bag: Tensor, mask: Tensor) -> Verdict:
@@ -48,7 +46,7 @@ def fit_geometry(settings: HeadSettings, embeddings: Tensor, polyps: Polyps) -> 
     """Fit what decides the cosine, and leave the logit equal to it. embeddings: (row, width)."""
     weights = {"slope": embeddings.new_ones(1), "bias": embeddings.new_zeros(1)}
     if settings.pooling == "whitened":
-        weights |= _whitening(embeddings[polyps.rows], polyps.length.tolist())
+        weights |= fit_whitening(embeddings[polyps.rows], polyps.length.tolist())
     return CosineHead(settings, {name: weight[None] for name, weight in weights.items()})
 
 
@@ -73,22 +71,3 @@ def fit_cosine_head(
         [cross_entropy(line.slope * cosine + line.intercept, drawn.labels)],
         [cross_entropy(validation, fold.validation.labels)],
     )
-
-
-def _whitening(frames: Tensor, lengths: list[int]) -> dict[str, Tensor]:
-    """Standardise the channels, then damp the directions in which one polyp's frames vary.
-
-    With C the within-polyp covariance and c its mean eigenvalue, the map is (I + C / c)^(-1/2).
-    """
-    centre, variance = frames.mean(0), frames.var(0)
-    scale = (variance + 1e-3 * variance.median() + 1e-12).sqrt()  # Some channels are dead.
-    polyps = ((frames - centre) / scale).split(lengths)
-    within = torch.cat([polyp - polyp.mean(0) for polyp in polyps]).cpu()
-    if len(within) > within.shape[1]:
-        spreads, directions = torch.linalg.eigh(within.T @ within)
-    else:
-        directions, singular, _ = torch.linalg.svd(within.T, full_matrices=False)
-        spreads = singular.square()
-    gains = (1 + spreads.clamp(min=0) / (spreads.sum() / within.shape[1] + 1e-12)).rsqrt()
-    rest = {"directions": directions.contiguous(), "gains": gains}
-    return {"centre": centre, "scale": scale} | {k: v.to(frames.device) for k, v in rest.items()}

@@ -39,7 +39,7 @@ def usable_polyps(frames: pd.DataFrame, settings: ExemplarSettings) -> tuple[Pol
 
 def polyps_per_patient(frames: pd.DataFrame, settings: ExemplarSettings) -> dict[str, int]:
     polyps, patients = usable_polyps(frames, settings)
-    return dict(zip(patients, np.bincount(polyps.patient).tolist(), strict=True))
+    return dict(zip(patients, polyps.per_patient.tolist(), strict=True))
 
 
 def complete_settings(settings: ExemplarSettings, polyps: Polyps) -> ExemplarSettings:
@@ -71,6 +71,11 @@ class Design:
             rng = np.random.default_rng((self.seed, _FIXED, split))
             self._exemplars[split] = draw_exemplars(self.polyps_in(split), self.settings, rng)
         return self._exemplars[split]
+
+    @property
+    def validation_polyps(self) -> Polyps:
+        """Those of all folds."""
+        return self.polyps.where(self._split != TEST)
 
     def training_polyps(self, fold: int) -> Polyps:
         return self.polyps.where(~np.isin(self._split, (TEST, fold)))

@@ -25,6 +25,16 @@ class Polyps:
         """Where each polyp's frames begin in `rows`."""
         return np.cumsum(self.length) - self.length
 
+    @property
+    def sequences(self) -> list[np.ndarray]:
+        """Each polyp's rows."""
+        return np.split(self.rows, self.start[1:])
+
+    @property
+    def per_patient(self) -> np.ndarray:
+        """How many polyps each patient has."""
+        return np.unique(self.patient, return_counts=True)[1]
+
     def where(self, chosen: np.ndarray) -> "Polyps":
         rows = self.rows[np.repeat(chosen, self.length)]
         return Polyps(rows, self.length[chosen], self.patient[chosen])

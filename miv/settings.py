@@ -68,6 +68,7 @@ class TransformSettings:
     channels: int = 512
     """The width C that every embedding is mapped to."""
     dropout: float = 0.3
+    """The share of channels dropped between the two layers, in training."""
     groups: int = 8
     """Groups of the group norm."""
     alpha: float = 8.0

@@ -22,6 +22,7 @@ FORMAT_VERSIONS = {
     "decisions": 1,
     "reviewed result": 1,
     "evaluation": 1,
+    "calibration": 1,
     "import": 1,
 }
 

@@ -1,7 +1,7 @@
 """A matcher on disk: JSON and safetensors under checksums, and a model card."""
 
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ from storage.errors import DamagedError, InputError
 from storage.formats import read_record, write_record
 from storage.identity import fingerprint, hash_file
 
-ENCODER = "encoder.safetensors"
-_RECORD, _HEAD, _SEEN = "matcher.json", "head.safetensors", "training_frames.safetensors"
+_RECORD = "matcher.json"
+_HEAD, _SITE, _SEEN = "head.safetensors", "site.safetensors", "training_frames.safetensors"
 
 
 @dataclass(frozen=True)
@@ -36,34 +36,44 @@ class MatcherFiles:
         again = "Copy the matcher again, or export it again with `miv report`."
         if fingerprint(description, files) != record.get("checksum"):
             raise DamagedError(f"{folder / _RECORD} is damaged: it fails its checksum. {again}")
-        for name in (ENCODER, _HEAD, _SEEN):
+        for name in _file_names(record["description"]):
             if not (folder / name).is_file() or hash_file(folder / name) != record["files"][name]:
                 raise DamagedError(f"{folder / name} is missing or damaged. {again}")
         return cls(folder, record["description"], record["checksum"])
 
+    @property
+    def encoders(self) -> list[Path]:
+        """The weights of each network of the encoder."""
+        return [self.folder / name for name in _encoder_names(self.description)]
+
+    def site(self) -> dict[str, np.ndarray]:
+        return load_file(self.folder / _SITE)
+
+    def seen(self) -> np.ndarray:
+        """Give `short_hashes` of the frames that it was trained, chosen or calibrated on."""
+        return load_file(self.folder / _SEEN)["hashes"]
+
     def head(self) -> dict[str, np.ndarray]:
         return load_file(self.folder / _HEAD)
-
-    def has_seen(self, frame_hashes: Collection[str]) -> np.ndarray:
-        """Tell for each frame whether the matcher was trained, chosen or calibrated on it."""
-        return np.isin(_shortened(frame_hashes), load_file(self.folder / _SEEN)["hashes"])
 
 
 def write_matcher(
     folder: Path,
     description: Mapping[str, Any],
     *,
-    encoder: Path,
+    encoders: Sequence[Path],
     head: Mapping[str, np.ndarray],
-    seen: Collection[str],
+    site: Mapping[str, np.ndarray],
+    seen: np.ndarray,
     card: str,
 ) -> None:
-    folder.mkdir(parents=True)
-    shutil.copyfile(encoder, folder / ENCODER)
-    (folder / _HEAD).write_bytes(save(dict(head)))
-    (folder / _SEEN).write_bytes(save({"hashes": np.unique(_shortened(seen))}))
+    folder.mkdir(parents=True, exist_ok=True)
+    for weights, name in zip(encoders, _encoder_names(description), strict=True):
+        shutil.copyfile(weights, folder / name)
+    for name, arrays in {_HEAD: head, _SITE: site, _SEEN: {"hashes": np.unique(seen)}}.items():
+        (folder / name).write_bytes(save(dict(arrays)))
     (folder / "MODEL_CARD.md").write_text(card, encoding="utf-8")
-    files = {name: hash_file(folder / name) for name in (ENCODER, _HEAD, _SEEN)}
+    files = {name: hash_file(folder / name) for name in _file_names(description)}
     record = {
         "checksum": fingerprint(description, files),
         "files": files,
@@ -72,5 +82,14 @@ def write_matcher(
     write_record("matcher", folder / _RECORD, record)
 
 
-def _shortened(frame_hashes: Collection[str]) -> np.ndarray:
+def short_hashes(frame_hashes: Collection[str]) -> np.ndarray:
     return np.array([int(frame[:15], 16) for frame in frame_hashes], dtype=np.int64)
+
+
+def _encoder_names(description: Mapping[str, Any]) -> list[str]:
+    joined = range(2, len(description["encoder"]["joined"]) + 2)
+    return ["encoder.safetensors", *(f"encoder-{number}.safetensors" for number in joined)]
+
+
+def _file_names(description: Mapping[str, Any]) -> list[str]:
+    return [*_encoder_names(description), _HEAD, _SITE, _SEEN]

@@ -54,7 +54,7 @@ def read_video(annotations: Path, *, frames_per_polyp: int) -> Video:
     A frame that shows several polyps would match them all, so it is left out.
     """
     name, video = _video_of(annotations), Video()
-    frames, seen, own = annotations.with_name(f"{name}_frames"), set(), defaultdict(list)
+    frames, seen, own = annotations.with_name(f"{name}_frames"), set[str](), defaultdict(list)
     for path in _annotation_files(annotations):
         video.tally["files"] += 1
         filename, boxes = _read_annotation(path)

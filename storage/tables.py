@@ -5,6 +5,7 @@ import io
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -91,16 +92,29 @@ class _Malformed(list[str]):
 def _sheets(path: Path) -> Iterator[Iterator[_Row]]:
     import openpyxl  # A third of a second, which CSV users need not wait for.
 
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
-                raise InputError(f"{path} unpacks to over {MAX_BYTES >> 20} MiB. Save it as CSV.")
-        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError, SyntaxError, ValueError) as error:
-        raise InputError(f"{path} is not a readable workbook ({error}). Save it again.") from None
-    for sheet in book.worksheets:
+    def rows(sheet: Any) -> Iterator[_Row]:
         sheet.reset_dimensions()  # Some writers record a size that cuts rows off.
-        yield enumerate(([_cell_text(cell) for cell in row] for row in sheet.iter_rows()), 1)
+        with _refusing_damage(path):
+            yield from enumerate(([_cell_text(c) for c in row] for row in sheet.iter_rows()), 1)
+
+    data = io.BytesIO(path.read_bytes())
+    with _refusing_damage(path):
+        unpacked = sum(entry.file_size for entry in zipfile.ZipFile(data).infolist())
+    if unpacked > MAX_BYTES:
+        raise InputError(f"{path} unpacks to over {MAX_BYTES >> 20} MiB. Save it as CSV.")
+    with _refusing_damage(path):
+        book = openpyxl.load_workbook(data, read_only=True, data_only=True)
+    return map(rows, book.worksheets)
+
+
+@contextmanager
+def _refusing_damage(workbook: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # openpyxl lets through whatever zlib, XML and its own checks raise.
+        raise InputError(
+            f"{workbook} is not a readable workbook ({error}). Save it again."
+        ) from error
 
 
 def _cell_text(cell: Any) -> str:

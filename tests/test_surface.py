@@ -23,13 +23,13 @@ PROMISED = {
     "storage.feature_set:FeatureSet.lazy": "self",
     "flows:Matcher.load": "folder device",
     "flows:Matcher.verify": "self query bag",
-    "flows:Matcher.identify": "self detections hidden_share",
+    "flows:Matcher.identify": "self detections hidden_share skip_unreadable",
     "flows.study:study.fn": STAGE,
     "flows.pretrain:pretrain.fn": STAGE,
     "flows.extract:extract.fn": STAGE,
     "flows.train:train.fn": STAGE,
     "flows.aggregate:aggregate.fn": "workspace name",
-    "flows.identify:identify.fn": "detections matcher out hidden_share device",
+    "flows.identify:identify.fn": "detections matcher out hidden_share device skip_unreadable",
     "flows.refresh:refresh.fn": "workspace retrain",
 }
 

@@ -16,9 +16,7 @@ def check(
     cohort: Annotated[Path, Argument(help="A cohort or detections: a table, or a folder.")],
     preset: options.Preset = "quick",
     config: options.Config = None,
-    detections: Annotated[
-        bool, Option("--detections", help="The folder holds detections. A table tells by itself.")
-    ] = False,
+    detections: options.Detections = False,
     contact_sheet: Annotated[
         Path | None, Option(help="Write a PNG file of sample frames, with the mask drawn.")
     ] = None,

@@ -17,6 +17,7 @@ def identify(
     out: options.Out,
     hidden_share: options.HiddenShare = None,
     device: options.Device = "auto",
+    skip_unreadable: options.SkipUnreadable = False,
 ) -> None:
     """Count each patient's unique polyps, and write a page to review the groups."""
     from flows.api import prefect_api
@@ -28,7 +29,14 @@ def identify(
     with prefect_api(meanwhile=lambda: import_module("flows.matcher")):
         from flows.identify import identify
 
-        folder = identify(str(source), str(files.folder), str(out.absolute()), hidden_share, device)
+        folder = identify(
+            str(source),
+            str(files.folder),
+            str(out.absolute()),
+            hidden_share,
+            device,
+            skip_unreadable,
+        )
     terminal.show_counts(folder)
     terminal.show_files(Counts=folder / "counts.csv", Review=folder / "review.html")
 
@@ -74,9 +82,41 @@ def evaluate(
     out: options.Out,
     hidden_share: options.HiddenShare = None,
     device: options.Device = "auto",
+    skip_unreadable: options.SkipUnreadable = False,
 ) -> None:
     """Score a finished matcher on another labelled cohort."""
     from flows.evaluate import evaluate
 
-    terminal.show_table(evaluate(cohort, matcher, out, hidden_share=hidden_share, device=device))
+    figures = evaluate(
+        cohort,
+        matcher,
+        out,
+        hidden_share=hidden_share,
+        device=device,
+        skip_unreadable=skip_unreadable,
+    )
+    terminal.show_table(figures)
     terminal.show_files(Figures=out / "figures.csv")
+
+
+def calibrate(
+    cohort: Annotated[
+        Path, Argument(help="Reviewed patients of the new site, or its unlabelled detections.")
+    ],
+    matcher: options.Matcher,
+    out: Annotated[Path, Option(help="The folder for the new matcher.")],
+    detections: options.Detections = False,
+    device: options.Device = "auto",
+    skip_unreadable: options.SkipUnreadable = False,
+) -> None:
+    """Adjust a matcher to a new site, and write it as a new one."""
+    from flows.calibrate import calibrate
+    from flows.progress import warn
+
+    adjustment = calibrate(
+        cohort, matcher, out, detections=detections, device=device, skip_unreadable=skip_unreadable
+    )
+    terminal.say("\n".join(adjustment.adjusted))
+    for lack in adjustment.lacking:
+        warn(lack)
+    terminal.show_files(Matcher=out)

@@ -18,6 +18,9 @@ Name = Annotated[str | None, Option(help="The study's name. By default, the pres
 Matcher = Annotated[Path, Option(help="A matcher's folder: WORKSPACE/studies/NAME/matcher.")]
 Out = Annotated[Path, Option(help="A new folder, or an earlier result to replace.")]
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
+Detections = Annotated[
+    bool, Option("--detections", help="The folder holds detections. A table tells by itself.")
+]
 SkipUnreadable = Annotated[
     bool, Option("--skip-unreadable", help="Leave out missing or damaged frames, and list them.")
 ]

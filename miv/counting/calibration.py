@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from miv.counting.grouping import Dendrogram, ScoredExamination, tally
+from miv.counting.grouping import Dendrogram, ScoredExamination, pooled_pairs, tally
 from storage.errors import InputError
 
 MOST_HIDDEN = 0.5
@@ -29,11 +29,12 @@ class Calibration:
 
         if labels.all() or not labels.any():
             return cls(1.0, 0.0)
-        regression = LogisticRegression().fit(scores[:, None], labels)
+        # Standardised, so that the penalty weighs as little on a cosine as on a logit.
+        mean, sd = float(scores.mean()), float(scores.std()) or 1.0
+        regression = LogisticRegression().fit((scores[:, None] - mean) / sd, labels)
         # A head no better than chance must not have its order reversed.
-        return cls(
-            max(float(regression.coef_[0, 0]), _LEAST_SLOPE), float(regression.intercept_[0])
-        )
+        slope = max(float(regression.coef_[0, 0]), _LEAST_SLOPE) / sd
+        return cls(slope, float(regression.intercept_[0]) - slope * mean)
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         return expit(self.slope * scores + self.intercept)
@@ -43,7 +44,7 @@ class OperatingPoint(NamedTuple):
     share: float
     """The share of polyps that may be hidden."""
     threshold: float
-    """The boldest threshold on the pair score that hid no more."""
+    """The boldest threshold on the pair score that hid no more, plus a margin."""
     polyps_hidden: float
     duplicates_found: float
 
@@ -54,7 +55,15 @@ class Thresholds(NamedTuple):
     cautious: float
 
 
-def operating_points(examinations: Sequence[ScoredExamination]) -> list[OperatingPoint]:
+def safety_margin(examinations: Sequence[ScoredExamination], polyps: int) -> float:
+    """Give the standard error of different polyps' scores, where there were only so many polyps."""
+    same, scores = pooled_pairs(examinations)
+    return float((scores if same.all() else scores[~same]).std() / np.sqrt(polyps))
+
+
+def operating_points(
+    examinations: Sequence[ScoredExamination], margin: float = 0
+) -> list[OperatingPoint]:
     """Lower the threshold through every merge of every examination, and note what each costs."""
     merges, polyps, duplicates = [], 0, 0
     for examination in examinations:
@@ -71,7 +80,9 @@ def operating_points(examinations: Sequence[ScoredExamination]) -> list[Operatin
     between = np.r_[scores[0] + 1, (scores[:-1] + scores[1:]) / 2, scores[-1]]
     separable = np.flatnonzero(np.r_[True, scores[:-1] > scores[1:], True])
     states = separable[hidden[separable].searchsorted(_SHARES, side="right") - 1]
-    table = np.c_[_SHARES, between[states], hidden[states], found[states]]
+    thresholds = between[states] + margin
+    merged = (-scores).searchsorted(-thresholds, side="right")
+    table = np.c_[_SHARES, thresholds, hidden[merged], found[merged]]
     return [OperatingPoint(*row) for row in table.tolist()]
 
 

@@ -1,14 +1,20 @@
 """Examinations put together from labelled polyps, on which counting can be set and scored."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from miv.counting.grouping import ScoredExamination
 from miv.counting.pairs import MOST_FRAMES, score_pairs
+from miv.counting.site import Site, Trial
 from miv.exemplars import Polyps
 from miv.head import Head
+from miv.settings import ENOUGH_PATIENTS
 
 _ENOUGH_POLYPS = 1500
 _MOST_ROUNDS = 20
@@ -17,7 +23,11 @@ _BORROWED_SIZES = (2, 5)
 
 
 def patients_with_several(polyps: Polyps) -> int:
-    return int((np.bincount(polyps.patient) > 1).sum())
+    return int((polyps.per_patient > 1).sum())
+
+
+def must_borrow(polyps: Polyps) -> bool:
+    return patients_with_several(polyps) < ENOUGH_PATIENTS
 
 
 def rounds_for(polyps: int) -> int:
@@ -25,18 +35,43 @@ def rounds_for(polyps: int) -> int:
     return min(math.ceil(_ENOUGH_POLYPS / polyps), _MOST_ROUNDS)
 
 
-def score_examinations(
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Examinations are small: more threads only wait for each other, for minutes on a busy host."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1, user_api="blas"):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def dealt_folds(
+    polyps: Polyps, *, folds: int, deals: int, rng: np.random.Generator
+) -> Iterator[tuple[Polyps, Polyps]]:
+    """Deal the patients into folds `deals` times. Yields the rest, and each fold."""
+    for _ in range(deals):
+        patients = rng.permutation(np.unique(polyps.patient))
+        for fold in np.array_split(patients, min(folds, len(patients))):
+            held = np.isin(polyps.patient, fold)
+            yield polyps.where(~held), polyps.where(held)
+
+
+def run_trials(
     head: Head,
+    site: Site,
     embeddings: Tensor,
     polyps: Polyps,
     *,
     rounds: int,
     borrow: bool,
     rng: np.random.Generator,
-) -> list[ScoredExamination]:
+) -> list[Trial]:
     """Examine each patient `rounds` times. embeddings: (row, width)."""
-    sequences = np.split(polyps.rows, polyps.start[1:])
-    scored = []
+    own = site.centred(embeddings[polyps.rows])
+    distances, sequences = site.distances(own), np.split(np.arange(len(own)), polyps.start[1:])
+    trials = []
     for patient in np.tile(np.unique(polyps.patient), rounds):
         members = np.flatnonzero(polyps.patient == patient)
         if borrow:
@@ -46,8 +81,9 @@ def score_examinations(
         seen = [_detections(sequences[member], rng) for member in members]
         truth = np.repeat(np.arange(len(seen)), [len(visits) for visits in seen])
         detections = [detection for visits in seen for detection in visits]
-        scored.append(ScoredExamination(truth, score_pairs(head, embeddings, detections).score))
-    return scored
+        scored = ScoredExamination(truth, score_pairs(head, own, detections).score)
+        trials.append(Trial(scored, float(np.median(distances[np.concatenate(detections)]))))
+    return trials
 
 
 def _detections(sequence: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:

@@ -20,7 +20,7 @@ _BLOCK_BAGS = 16
 
 
 class PairScores(NamedTuple):
-    score: np.ndarray  # (detection, detection): symmetric, on the scale of the head's logit.
+    score: np.ndarray  # (detection, detection): symmetric; a logit, or a cosine.
     best_member: np.ndarray  # (detection, detection): a's frame in the closest pair with b.
 
 
@@ -28,6 +28,7 @@ class PairScores(NamedTuple):
 def score_pairs(head: Head, embeddings: Tensor, detections: Sequence[np.ndarray]) -> PairScores:
     """Average the logit over one detection's frames as queries, and then over both directions.
 
+    A cosine head gives the cosine of the two detections' means, which averages more noise away.
     embeddings: (row, width). Each detection is given by its rows.
     """
     sizes = np.array([len(rows) for rows in detections])
@@ -36,9 +37,13 @@ def score_pairs(head: Head, embeddings: Tensor, detections: Sequence[np.ndarray]
     bags = np.full(real.shape, PADDING)
     bags[real] = np.arange(sizes.sum())
 
-    logit = _all_logits(head, frames, torch.from_numpy(bags).to(embeddings.device))
-    directed = np.add.reduceat(logit, bags[:, 0], dtype=np.float64) / sizes[:, None]
     unit = normalize(frames.normalised[0], dim=1).numpy(force=True)
+    if head.settings.is_trained:
+        logit = _all_logits(head, frames, torch.from_numpy(bags).to(embeddings.device))
+        directed = np.add.reduceat(logit, bags[:, 0], dtype=np.float64) / sizes[:, None]
+    else:
+        means = normalize(torch.from_numpy(np.add.reduceat(unit, bags[:, 0], dtype=np.float64)))
+        directed = (means @ means.T).numpy()
     return PairScores((directed + directed.T) / 2, _best_members(unit, bags))
 
 

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from miv.counting.calibration import Calibration, Thresholds
+from miv.counting.calibration import Thresholds
 from miv.counting.grouping import Dendrogram
 from miv.counting.pairs import MOST_FRAMES, score_pairs
+from miv.counting.rule import Rule
 from miv.design import evenly_spaced
 from miv.head import Head
 from storage.cohort import natural_order
@@ -39,7 +40,7 @@ def count_patient(
     frames: pd.DataFrame,
     embeddings: Tensor,
     head: Head,
-    calibration: Calibration,
+    rule: Rule,
     thresholds: Thresholds,
 ) -> Counted:
     """Count from one patient's standing frames, whose embeddings are (frame, width)."""
@@ -47,8 +48,11 @@ def count_patient(
     hashes, numbers = frames["frame_hash"].to_numpy(), frames["frame"].to_numpy()
     # Scored in an order that follows from content, so that ids cannot sway rounding or ties.
     ids = sorted(members, key=lambda detection: hashes[members[detection]].tolist())
-    scored = score_pairs(head, embeddings, [members[detection] for detection in ids])
-    tree = Dendrogram(scored.score)
+    detections, centred = [members[detection] for detection in ids], rule.site.centred(embeddings)
+    scored = score_pairs(head, centred, detections)
+    distance = float(np.median(rule.site.distances(centred[np.concatenate(detections)])))
+    score, novelty = rule.guard.lowered(scored.score, distance), rule.guard.novelty(distance)
+    tree = Dendrogram(score)
     bold, chosen, cautious = (tree.groups(threshold) for threshold in thresholds)
 
     shown = np.array(sorted(range(len(ids)), key=lambda place: natural_order(ids[place])))
@@ -59,7 +63,7 @@ def count_patient(
         "patient_id": pd.Series([patient] * len(a), dtype=str),
         "detection_a": pd.Series(names[a], dtype=str),
         "detection_b": pd.Series(names[b], dtype=str),
-        "probability": calibration(scored.score[a, b]),
+        "probability": rule.pairs(score[a, b]),
         "frame_a": numbers[starts[a] + scored.best_member[a, b]],
         "frame_b": numbers[starts[b] + scored.best_member[b, a]],
     }
@@ -74,5 +78,7 @@ def count_patient(
         "polyps": chosen.max() + 1,
         "polyps_low": bold.max() + 1,
         "polyps_high": cautious.max() + 1,
+        "novelty": round(novelty, 2),
+        "unfamiliar": novelty > rule.guard.limit,
     }
     return Counted(*map(pd.DataFrame, (pairs, groups, counts)))

@@ -57,6 +57,7 @@ class _Patient:
     polyps: int
     polyps_low: int
     polyps_high: int
+    unfamiliar: bool
     doubts: list[_ListedDoubt]
     unlisted: int
     unlisted_merges: int
@@ -79,7 +80,7 @@ def render_review_page(
         time, camera, segment; a row for each frame to show, in the order to show them
     pairs: patient_id, detection_a, detection_b, probability, frame_a, frame_b
     groups: patient_id, detection_id, group_id
-    counts: patient_id, polyps, polyps_low, polyps_high
+    counts: patient_id, polyps, polyps_low, polyps_high, unfamiliar
     thresholds: the bold, the chosen and the cautious probability
     """
     frames = frames.assign(picture=pd.factorize(frames["frame_hash"])[0])
@@ -132,6 +133,7 @@ def _describe_patient(
         polyps=int(count["polyps"]),
         polyps_low=int(count["polyps_low"]),
         polyps_high=int(count["polyps_high"]),
+        unfamiliar=bool(count["unfamiliar"]),
         doubts=[_with_frames(doubt, detections, best_frame) for doubt in listed],
         unlisted=len(unlisted),
         unlisted_merges=sum(doubt.merged for doubt in unlisted),

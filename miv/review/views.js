@@ -82,6 +82,7 @@ function showCount(patient, { labels, confirmed }) {
   setText(byId("count-detail"), `polyp${polyps === 1 ? "" : "s"} in ${plural(labels.length, "detection")}`);
   setText(byId("model-count"), `Model: ${patient.polyps} (range ${range})`);
   setText(byId("confirm").firstChild, confirmed ? "Confirmed" : "Confirm patient");
+  byId("unfamiliar").hidden = !patient.unfamiliar;
   byId("count").classList.toggle("changed", polyps !== patient.polyps);
   byId("confirm").classList.toggle("done", confirmed);
 }

@@ -7,22 +7,32 @@ import numpy as np
 import pytest
 import timm
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from safetensors.torch import load_file, save_file
 
 from features import pixels
 from features.checkpoints import HubError, find_checkpoint
 from features.devices import choose_device
 from features.encoder import Encoder
+from features.pixels import Frame
 from storage import InputError
 
 CPU = torch.device("cpu")
 
 
-def encode(found, frames):
-    return np.concatenate(
-        [batch for batch, _ in Encoder(found.spec, found.file, CPU).encode(frames)]
-    )
+def encode(found, frames, **changes):
+    encoder = Encoder(replace(found.spec, **changes), found.files, CPU)
+    return np.concatenate([batch for batch, _ in encoder.encode(frames)])
+
+
+def as_frames(folder, *images):
+    for number, image in enumerate(images):
+        image.save(folder / f"{number}.png")
+    return [Frame(str(folder / f"{number}.png")) for number in range(len(images))]
+
+
+def apart(pair):
+    return np.linalg.norm(pair[0] - pair[1]) / np.linalg.norm(pair[0])
 
 
 def test_embeddings_are_timms_own_of_the_whole_frame(checkpoint, frames):
@@ -47,8 +57,57 @@ def test_a_hub_model_gives_the_class_token_of_transformers_own_pipeline(checkpoi
     assert torch.cosine_similarity(torch.tensor(ours), expected).item() > 0.999
 
 
+def test_middle_layers_are_timms_feature_maps_averaged(checkpoint, frames):
+    found = checkpoint()
+    maps = timm.create_model(found.spec.model, pretrained=True, features_only=True).eval()
+    shown = next(pixels.decode_batches([frames[:2]], found.spec, size=64, threads=1)) / 255
+    mean, std = (torch.tensor(v).view(3, 1, 1) for v in (found.spec.mean, found.spec.std))
+    with torch.no_grad():
+        expected = [layer.mean((2, 3)) for layer in maps((shown - mean) / std)]
+    ours = encode(found, frames[:2], layers=(3, "output", 2))
+    np.testing.assert_allclose(ours, torch.cat([expected[n] for n in (3, 4, 2)], 1), atol=1e-4)
+    with pytest.raises(InputError, match=r"cannot give the layers \[9\]"):
+        encode(found, [], layers=(9,))
+
+
+def test_joined_networks_are_appended(checkpoint, frames):
+    dino, resnet = checkpoint("transformers:facebook/dinov2-small", image_size=56), checkpoint()
+    resnet = replace(resnet, spec=replace(resnet.spec, image_size=56))
+    both = replace(dino, spec=replace(dino.spec, joined=(resnet.spec,)), joined=resnet.files)
+    parts = [encode(dino, frames[:2], layers=(8, "output")), encode(resnet, frames[:2])]
+    assert [part.shape[1] for part in parts] == [768, 512]
+    np.testing.assert_allclose(encode(both, frames[:2], layers=(8, "output")), np.hstack(parts))
+
+
+def test_four_turns_make_a_quarter_turn_count_for_nothing(checkpoint, frames, tmp_path):
+    image = Image.open(frames[0].path).resize((64, 64))
+    pair = as_frames(tmp_path, image, image.transpose(Image.Transpose.ROTATE_90))
+    assert (
+        apart(encode(checkpoint(), pair, turns=4)) < 1e-4 < 0.1 < apart(encode(checkpoint(), pair))
+    )
+
+
+def test_levelling_takes_the_light_out(checkpoint, frames, tmp_path):
+    image = Image.open(frames[0].path)
+    pair = as_frames(tmp_path, image, ImageEnhance.Brightness(image).enhance(0.6))
+    levelled, plain = (encode(checkpoint(), pair, framing="disc", levelled=on) for on in (1, 0))
+    assert apart(levelled) < apart(plain) / 2
+
+
+@pytest.mark.parametrize("framing", ["masked", "disc"])
+def test_text_around_the_picture_is_not_encoded(checkpoint, frames, tmp_path, framing):
+    clean = ImageOps.expand(Image.open(frames[0].path).resize((256, 256)), 40)
+    named = clean.copy()
+    ImageDraw.Draw(named).text((4, 4), "NAME 01:42:07", fill="white", font_size=14)
+    pair = as_frames(tmp_path, clean, named)
+    assert apart(encode(checkpoint(), pair, framing=framing)) < 1e-4
+    assert apart(encode(checkpoint(), pair)) > 0.05
+
+
 def test_bfloat16_stays_close_and_has_its_own_fingerprint(checkpoint, frames):
-    exact, reduced = checkpoint(), checkpoint(precision="bfloat16")
+    exact, reduced = (
+        checkpoint("resnet50.a1_in1k", image_size=224, precision=p) for p in ("float32", "bfloat16")
+    )
     pair = [torch.tensor(encode(found, frames[:2])) for found in (exact, reduced)]
     assert not torch.equal(*pair)
     assert torch.cosine_similarity(*pair).min() > 0.999
@@ -83,7 +142,7 @@ def test_a_hub_architecture_refuses_foreign_weights(checkpoint):
     }
     spec = replace(checkpoint().spec, model="transformers:small", architecture=json.dumps(small))
     with pytest.raises(InputError, match="do not fit transformers:small"):
-        Encoder(spec, checkpoint().file, CPU)
+        Encoder(spec, checkpoint().files, CPU)
 
 
 @pytest.mark.parametrize(
@@ -109,10 +168,10 @@ def test_a_hub_out_of_reach_is_an_error_unless_the_weights_are_at_hand(checkpoin
             )
 
 
-def test_decoding_stays_a_few_batches_ahead(frames):
+def test_decoding_stays_a_few_batches_ahead(checkpoint, frames):
     asked = []
     batches = (asked.append(n) or frames[:2] for n in range(1000))
-    decoded = pixels.decode_batches(batches, size=32, interpolation="bicubic", threads=2)
+    decoded = pixels.decode_batches(batches, checkpoint().spec, size=32, threads=2)
     assert next(decoded).shape == (2, 3, 32, 32)
     assert len(asked) == 3
 

@@ -178,7 +178,7 @@ def test_each_architecture_is_pretrained_and_then_encodes(
     spec = replace(start.spec, weights=hash_tensors(run.best))
 
     def encode(spec, file=tmp_path / "trained.safetensors"):
-        return next(Encoder(spec, file, CPU).encode(frames[:2]))[0]
+        return next(Encoder(spec, [file], CPU).encode(frames[:2]))[0]
 
     before, after = encode(start.spec, start.file), encode(spec)
     assert before.shape == after.shape == (2, width)

@@ -10,7 +10,6 @@ import pytest
 
 from features.encoder import Encoder
 from flows import Matcher
-from flows import matcher as matcher_module
 from storage.cohort import read_cohort, read_detections
 
 
@@ -50,7 +49,7 @@ def test_identify_writes_every_pair_once_and_every_detection(miv, matcher, detec
     assert groups.groupby("patient_id").size().tolist() == counts["detections"].tolist()
     assert groups.groupby("patient_id")["group_id"].nunique().tolist() == counts["polyps"].tolist()
     assert counts.eval("polyps_low <= polyps <= polyps_high").all()
-    assert counts.iloc[0].tolist() == ["lone", 1, 1, 1, 1]
+    assert counts.iloc[0, :5].tolist() == ["lone", 1, 1, 1, 1]
 
 
 def test_row_order_ids_and_other_patients_change_nothing(matcher, detections, tmp_path):
@@ -191,9 +190,20 @@ def test_bad_detections_leave_the_last_result_whole(
     table.loc[3, "path"] = str(detections)
     assert "line 5" in miv("identify", saved(table, tmp_path / "d.csv"), *options, status=2)
     assert "2% is 0.02" in miv("identify", detections, *options, "--hidden-share", 2, status=2)
-    monkeypatch.setattr(matcher_module, "MAX_DETECTIONS", 3)
+    monkeypatch.setattr("storage.cohort.MAX_DETECTIONS", 3)
     assert "over the limit of 3" in miv("identify", detections, *options, status=2)
     assert before == {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+
+
+def test_a_frame_may_be_skipped_and_a_whole_detection_never(miv, matcher, detections, tmp_path):
+    table, out = absolute(detections), tmp_path / "out"
+    options = ("--matcher", matcher, "--out", out, "--skip-unreadable")
+    table.loc[0, "path"] = "gone.jpg"
+    assert "gone.jpg is missing" in miv("identify", saved(table, tmp_path / "d.csv"), *options)
+    assert "gone.jpg is missing" in (out / "review.html").read_text()
+    table.loc[table["detection_id"] == "d01", "path"] = "gone.jpg"
+    output = miv("identify", saved(table, tmp_path / "d.csv"), *options, status=2)
+    assert "Detection d01 of patient new-01 has no readable frame" in output
 
 
 def test_evaluate_warns_only_of_frames_that_the_matcher_has_seen(

@@ -8,7 +8,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from miv.counting.calibration import Calibration, operating_points, point_for, thresholds_for
+from miv.counting.calibration import (
+    Calibration,
+    operating_points,
+    point_for,
+    safety_margin,
+    thresholds_for,
+)
 from miv.counting.decisions import apply_decisions
 from miv.counting.grouping import Dendrogram, ScoredExamination, counting_figures, tally
 from miv.counting.pairs import score_pairs
@@ -78,6 +84,14 @@ def test_the_threshold_is_the_boldest_that_hides_no_more_than_asked(share):
     assert figures["duplicates_found"] == point.duplicates_found
     bold, chosen, cautious = thresholds_for(points, share)
     assert bold < chosen <= cautious
+
+
+def test_fewer_polyps_get_a_wider_margin_and_their_figures_follow_it():
+    made = examinations(0)
+    few, many = (point_for(operating_points(made, safety_margin(made, n)), 0.02) for n in (10, 999))
+    assert few.threshold > many.threshold > point_for(operating_points(made), 0.02).threshold
+    figures = counting_figures(made, few.threshold)
+    assert (figures["polyps_hidden"], figures["duplicates_found"]) == few[2:]
 
 
 def test_calibration_recovers_known_odds_and_never_reverses_the_order():

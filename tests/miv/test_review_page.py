@@ -42,13 +42,15 @@ def tables(pictures, groups_of, *, close, facts):
             # The order of a pair's two detections is not promised, so give the awkward one.
             pairs.append((patient, b, a, close.get((a, b), clear), 4, 2))
         polyps = len(members)
-        counts.append((patient, polyps, max(polyps - 1, 1), min(polyps + 1, len(group_of))))
+        counts.append(
+            (patient, polyps, max(polyps - 1, 1), min(polyps + 1, len(group_of)), patient == "7")
+        )
     return {
         "frames": pd.DataFrame(frames),
         "pairs": pd.DataFrame(pairs, columns=PAIR_COLUMNS),
         "groups": pd.DataFrame(groups),
         "counts": pd.DataFrame(
-            counts, columns=["patient_id", "polyps", "polyps_low", "polyps_high"]
+            counts, columns=["patient_id", "polyps", "polyps_low", "polyps_high", "unfamiliar"]
         ),
     }
 

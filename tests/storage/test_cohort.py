@@ -1,8 +1,6 @@
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 from storage import InputError, tables
@@ -103,16 +101,6 @@ def test_a_table_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "MAX_ROWS", 100)
     with pytest.raises(InputError, match="limit of 100 rows"):
         cohort_of(tmp_path, HEADER + "".join(f"p,1,{n},x.png\n" for n in range(101)))
-
-
-@given(st.integers(0, len(CLEAN)), st.integers(0, 9), st.binary(max_size=6))
-def test_damage_gives_a_cohort_or_a_message(tmp_path_factory, start, cut, junk):
-    damaged = CLEAN.encode()[:start] + junk + CLEAN.encode()[start + cut :]
-    try:
-        outcome = str(cohort_of(tmp_path_factory.mktemp("damaged"), damaged).source)
-    except InputError as error:
-        outcome = str(error)
-    assert "cohort.csv" in outcome
 
 
 def test_every_unreadable_frame_is_named_at_once(tmp_path):

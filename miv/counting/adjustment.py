@@ -1,0 +1,127 @@
+"""A matcher's rule, adjusted to a new site as far as that site's data can support."""
+
+from dataclasses import replace
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from miv.counting.calibration import operating_points, safety_margin
+from miv.counting.examinations import dealt_folds, patients_with_several, run_trials
+from miv.counting.rule import Rule
+from miv.counting.site import Guard, Site, Trial
+from miv.exemplars import Polyps
+from miv.head import Head
+from miv.settings import ENOUGH_PATIENTS
+
+FEWEST_PATIENTS = 5
+"""With fewer, the site's mean is too rough to say what is familiar there."""
+
+_FOLDS, _DEALS, _ROUNDS = 3, 4, 3
+_SEED = 0
+
+
+class Adjustment(NamedTuple):
+    rule: Rule
+    adjusted: list[str]
+    lacking: list[str]
+    """Each says what the data lacks, and what follows from that."""
+
+
+def adjust_to_detections(rule: Rule, embeddings: Tensor, detections: Polyps) -> Adjustment:
+    """Adjust without labels. `detections` holds each detection as if it were a polyp."""
+    adjustment = _recentre(rule, embeddings, detections)
+    adjustment.lacking.append(
+        "The detections are unlabelled, so the threshold is unchanged, and unchecked at this site. "
+        "Review a few patients, and calibrate on the cohort that `miv apply-review` writes."
+    )
+    return adjustment
+
+
+def adjust_to_cohort(
+    rule: Rule, head: Head, embeddings: Tensor, polyps: Polyps, *, has_duplicates: bool
+) -> Adjustment:
+    """Adjust to labelled polyps. Little data can make the threshold more cautious, never bolder."""
+    moved, adjusted, lacking = _recentre(rule, embeddings, polyps)
+    several = patients_with_several(polyps)
+    if not has_duplicates:
+        lacking.append(
+            "The data holds no duplicates: no polyp is seen twice. So the probabilities are "
+            "unchanged, and it is unknown how many duplicates are found at this site."
+        )
+    if len(polyps) < 2:
+        lacking.append("The data holds no two distinct polyps, so the threshold is unchanged.")
+        return Adjustment(moved, adjusted, lacking)
+
+    trials = _trials(rule, head, embeddings, polyps, borrow=not several)
+    if several >= ENOUGH_PATIENTS and has_duplicates:
+        adjusted.append(f"Set the threshold and the probabilities anew, on {len(polyps)} polyps.")
+        return Adjustment(Rule.fit(moved.site, trials, polyps=len(polyps)), adjusted, lacking)
+
+    examinations = moved.guard.guarded(trials)
+    needed = operating_points(examinations, safety_margin(examinations, len(polyps)))
+    adjusted.append(f"Checked the threshold on {len(polyps)} polyps, and raised it where needed.")
+    if several < ENOUGH_PATIENTS:
+        stand_in = "" if several else " Other patients' polyps stood in, which are easier."
+        lacking.append(
+            f"Too few patients have several distinct polyps ({several}, where {ENOUGH_PATIENTS} "
+            f"are needed), so the threshold could rise but not fall.{stand_in}"
+        )
+    points = [
+        max(old, new, key=attrgetter("threshold"))
+        for old, new in zip(rule.points, needed, strict=True)
+    ]
+    return Adjustment(replace(moved, points=points), adjusted, lacking)
+
+
+def _recentre(rule: Rule, embeddings: Tensor, polyps: Polyps) -> Adjustment:
+    patients = np.unique(polyps.patient)
+    moved = replace(rule, site=_site_of(rule, embeddings, polyps))
+    adjusted = [
+        "Removed the site's mean embedding."
+        if moved.site.shift.any()
+        else "Removed no mean embedding: it is no further from the matcher's than chance explains."
+    ]
+    if len(patients) < FEWEST_PATIENTS:
+        few = (
+            f"The data is small ({len(patients)} of the {FEWEST_PATIENTS} patients needed), so the "
+            "site's mean is rough, and the guard still judges by the frames that it knew before."
+        )
+        return Adjustment(moved, adjusted, [few])
+    distances = []
+    for rest, held in dealt_folds(polyps, folds=10, deals=1, rng=np.random.default_rng(_SEED)):
+        site = _site_of(rule, embeddings, rest)
+        for patient in np.unique(held.patient):
+            own = site.centred(embeddings[held.where(held.patient == patient).rows])
+            distances.append(float(np.median(site.distances(own))))
+    adjusted.append("Taught the guard which frames are familiar at this site.")
+    usual, limit = Guard.familiar(distances)
+    guard = replace(rule.guard, usual=usual, limit=limit)
+    return Adjustment(replace(moved, guard=guard), adjusted, [])
+
+
+def _site_of(rule: Rule, embeddings: Tensor, polyps: Polyps) -> Site:
+    """Take the mean over patients, shrunk by the share of it that chance explains (James–Stein)."""
+    if not len(polyps):
+        return rule.site
+    means = torch.stack([embeddings[rows].mean(0) for rows in polyps.sequences])
+    patients = torch.stack([own.mean(0) for own in means.split(polyps.per_patient.tolist())])
+    distance = float(rule.site.distances(patients.mean(0)))
+    spread = rule.site.distances(patients).mean() - distance
+    chance = spread / (len(patients) - 1) if len(patients) > 1 else rule.guard.usual
+    trust = max(0.0, 1 - float(chance) / max(distance, 1e-12))
+    return replace(rule.site, shift=trust * (patients.mean(0) - rule.site.whitening["centre"]))
+
+
+def _trials(
+    rule: Rule, head: Head, embeddings: Tensor, polyps: Polyps, *, borrow: bool
+) -> list[Trial]:
+    """Examine each patient under a mean that was taken without them."""
+    rng, trials = np.random.default_rng(_SEED), []
+    folds = min(_FOLDS, len(polyps) // 2) if borrow else _FOLDS
+    for rest, held in dealt_folds(polyps, folds=folds, deals=_DEALS, rng=rng):
+        site = _site_of(rule, embeddings, rest)
+        trials += run_trials(head, site, embeddings, held, rounds=_ROUNDS, borrow=borrow, rng=rng)
+    return trials
