@@ -1,16 +1,49 @@
-"""Counting on real frames: train `quick` on two thirds of ClinicDB, and count on the other third.
+"""Counting on real frames: train on two thirds of ClinicDB, and count on the other third.
 
-Usage: python -m benchmarks.counting FOLDER [STYLE...]
+A seed moves the split, the exemplars and the training; the examinations stay the same.
+
+Usage: python -m benchmarks.counting FOLDER [METHOD...]
 """
 
 import json
+import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
+import numpy as np
 import pandas as pd
 
-from benchmarks.commands import CLINICDB, SHARED, miv
+from benchmarks.commands import CLINICDB, SHARED
+from features.encoder import Encoder
+from features.pixels import Frame
+from flows import Matcher
+from flows.api import prefect_api
+from flows.cluster import working
+from flows.study import study
+from storage.workspace import Workspace
+
+METHODS = {
+    "paper": ("quick", {"grid": {"poolings": ["dba_l1"], "heads": [2]}}),
+    "cosine": ("quick", {"grid": {"poolings": ["cosine"]}}),
+    "best": ("best", {}),
+}
+SEEDS = range(2)
+FIGURES = ["pair_auc", "polyps_hidden", "duplicates_found", "exact_count_rate"]
+
+_encode, _encoded = Encoder.encode, {}
+
+
+def _encode_once(encoder: Encoder, frames: list[Frame]) -> Iterator[tuple[np.ndarray, None]]:
+    """Matchers that share an encoder examine the same frames, which takes most of the time."""
+    known = _encoded.setdefault(encoder.spec.fingerprint, {})
+    new = [frame for frame in frames if frame.frame_hash not in known]
+    rows = (row for batch, _ in _encode(encoder, new) for row in batch)
+    known.update(zip((frame.frame_hash for frame in new), rows, strict=True))
+    yield np.stack([known[frame.frame_hash] for frame in frames]), None
 
 
 def exams(*arguments: object) -> str:
@@ -18,25 +51,41 @@ def exams(*arguments: object) -> str:
     return subprocess.check_output(list(map(str, command)), text=True)
 
 
-def measure(folder: Path, style: str, fold: int) -> dict[str, float]:
-    name = f"{style}-{fold}"
-    cohort, made, result = (folder / name / part for part in ("cohort", "exams", "result"))
-    choice = ("--style", style, "--fold", f"{fold}/3")
-    exams("cohort", CLINICDB, cohort, *choice)
-    exams("make", CLINICDB, made, *choice)
-    # A workspace for each, since a shared one would carry a split from one cohort to the next.
-    workspace = folder / name / "workspace"
-    miv("run", cohort / "manifest.csv", "--workspace", workspace)
-    matcher = workspace / "studies" / "quick" / "matcher"
-    miv("identify", made / "detections.csv", "--matcher", matcher, "--out", result)
-    return json.loads(exams("score", made, result))
+def measure(folder: Path, style: str, fold: int, method: str, seed: int) -> dict[str, object]:
+    cohort, made, result = (folder / f"{style}-{fold}" / p for p in ("cohort", "exams", "result"))
+    for command, out in {"cohort": cohort, "make": made}.items():
+        if not out.exists():
+            exams(command, CLINICDB, out, "--style", style, "--fold", f"{fold}/3")
+    # The workspace would otherwise carry a patient's split from one third's cohort to the next.
+    shutil.rmtree(folder / "workspace" / "splits", ignore_errors=True)
+    preset, settings = METHODS[method]
+    settings = settings | {"seed": seed, "splits": {"seed": seed}}
+    name = f"{method}-{style}-{fold}-{seed}"
+    trained = study(cohort / "manifest.csv", preset, settings, folder / "workspace", name)
+    with patch.object(Encoder, "encode", _encode_once):
+        found = Matcher.load(trained / "matcher").identify(made / "detections.csv")
+    result.mkdir(exist_ok=True)
+    found.pairs.to_csv(result / "pairs.csv", index=False)
+    found.groups.to_csv(result / "groups.csv", index=False)
+    row = {"method": method, "style": style, "fold": fold, "seed": seed}
+    row |= json.loads(exams("score", made, result))
+    print(row, flush=True)
+    return row
 
 
-def main(folder: Path, styles: list[str]) -> None:
-    for style in styles:
-        table = pd.DataFrame({f"{k}/3": measure(folder, style, k) for k in (1, 2, 3)})
-        print(f"\n{style}\n{table.assign(mean=table.mean(axis=1)).round(3)}", flush=True)
+def main(folder: Path, methods: list[str]) -> None:
+    runs = product(("plain", "levelled"), (1, 2, 3), methods, SEEDS)
+    with prefect_api(), working(Workspace.at(folder / "workspace"), device="auto", processes=None):
+        table = pd.DataFrame([measure(folder, *run) for run in runs])
+
+    def spread(over: str) -> pd.DataFrame:
+        means = table.groupby(["style", "method", over], sort=False)[FIGURES].mean()
+        return means.groupby(["style", "method"], sort=False).std().round(3).astype(str)
+
+    means = table.groupby(["style", "method"], sort=False)[FIGURES].mean().round(3).astype(str)
+    print("\nmean (SD over folds, SD over seeds)")
+    print((means + " (" + spread("fold") + ", " + spread("seed") + ")").to_string())
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:] or ["plain", "levelled"])
+    main(Path(sys.argv[1]), sys.argv[2:] or list(METHODS))

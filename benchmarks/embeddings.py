@@ -13,15 +13,26 @@ from flows.config import Features
 from flows.encoders import published_checkpoint
 from storage.identity import fingerprint
 
+CPU = torch.device("cpu")
 
-def embedded(features: Features, paths: Sequence[str], folder: Path) -> tuple[torch.Tensor, float]:
-    """Give (frame, width) in float32, as a matcher encodes, and the seconds that a frame took."""
+
+def embedded(features: Features, paths: Sequence[str], folder: Path) -> torch.Tensor:
+    """Give (frame, width) in float32, as a matcher encodes."""
     checkpoint = published_checkpoint(features, "float32")
     file = folder / f"{fingerprint(checkpoint.spec, list(paths))}.npz"
     if not file.exists():
-        encoder = Encoder(checkpoint.spec, checkpoint.files, torch.device("cpu"))
-        start = time.perf_counter()
-        values = np.concatenate([batch for batch, _ in encoder.encode(list(map(Frame, paths)))])
-        np.savez(file, values=values, seconds=(time.perf_counter() - start) / len(paths))
-    with np.load(file) as kept:
-        return torch.from_numpy(kept["values"]), float(kept["seconds"])
+        np.savez(file, values=_encode(Encoder(checkpoint.spec, checkpoint.files, CPU), paths))
+    return torch.from_numpy(np.load(file)["values"])
+
+
+def seconds_per_frame(features: Features, paths: Sequence[str]) -> float:
+    checkpoint = published_checkpoint(features, "float32")
+    encoder = Encoder(checkpoint.spec, checkpoint.files, CPU)
+    _encode(encoder, paths[:4])
+    start = time.perf_counter()
+    _encode(encoder, paths)
+    return (time.perf_counter() - start) / len(paths)
+
+
+def _encode(encoder: Encoder, paths: Sequence[str]) -> np.ndarray:
+    return np.concatenate([batch for batch, _ in encoder.encode(list(map(Frame, paths)))])

@@ -1,6 +1,6 @@
 """A check for leaks: with ClinicDB's frames shuffled among its polyps, heads must score at chance.
 
-Usage: python -m benchmarks.shuffled WORKSPACE
+Usage: python -m benchmarks.shuffled WORKSPACE [PRESET]
 """
 
 import sys
@@ -21,13 +21,17 @@ def write_shuffled(path: Path) -> Path:
     return path
 
 
-def main(workspace: Path) -> None:
+def main(workspace: Path, preset: str = "quick") -> None:
     workspace.mkdir(exist_ok=True)
     cohort = write_shuffled(workspace / "shuffled.csv")
-    print(miv("run", cohort, "--workspace", workspace, "--name", "shuffled").output)
+    print(
+        miv(
+            "run", cohort, "--workspace", workspace, "--preset", preset, "--name", "shuffled"
+        ).output
+    )
     results = pd.read_csv(workspace / "studies" / "shuffled" / "results.csv")
     print(f"mean test AUC: {results['test_auc'].mean():.3f}")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), *sys.argv[2:])

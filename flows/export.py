@@ -54,7 +54,7 @@ def export_matcher(
     head, polyps = heads[model.best_fold], design.validation_polyps
     several, borrow = patients_with_several(polyps), must_borrow(polyps)
     with one_thread():
-        rule, validation = fit_rule(design, heads, values)
+        rule, validation = fit_rule(design, heads, values, chosen=model.best_fold)
         test = run_trials(
             head,
             rule.site,

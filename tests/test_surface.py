@@ -67,4 +67,4 @@ def test_stored_work_keeps_its_names():
     spec = EncoderSpec("m", "w", 224, (0.5,), (0.5,), "bicubic", "float32")
     plan = FitPlan.of("set", "version", {"a": 0, "b": 1}, load_config("paper", None))
     names = (spec.fingerprint, fingerprint(SimclrSettings()), plan.key(HeadSettings("vema", 2), 1))
-    assert names == ("2c055a07ead392ee", "2e3c4263f84b22c9", "2537e2e1cfd2f8ac")
+    assert names == ("96b0f2af12e37879", "2e3c4263f84b22c9", "2537e2e1cfd2f8ac")

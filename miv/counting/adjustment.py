@@ -98,7 +98,9 @@ def _recentre(rule: Rule, embeddings: Tensor, polyps: Polyps) -> Adjustment:
             distances.append(float(np.median(site.distances(own))))
     adjusted.append("Taught the guard which frames are familiar at this site.")
     usual, limit = Guard.familiar(distances)
-    guard = replace(rule.guard, usual=usual, limit=limit)
+    # What the mean leaves unexplained is no longer announced, but is still guarded against.
+    least = min(usual, rule.guard.usual)
+    guard = replace(rule.guard, usual=least, limit=limit * usual / least)
     return Adjustment(replace(moved, guard=guard), adjusted, [])
 
 

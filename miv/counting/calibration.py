@@ -56,9 +56,9 @@ class Thresholds(NamedTuple):
 
 
 def safety_margin(examinations: Sequence[ScoredExamination], polyps: int) -> float:
-    """Give the standard error of different polyps' scores, where there were only so many polyps."""
+    """Give two standard errors of different polyps' scores, where there were so many polyps."""
     same, scores = pooled_pairs(examinations)
-    return float((scores if same.all() else scores[~same]).std() / np.sqrt(polyps))
+    return float(2 * (scores if same.all() else scores[~same]).std() / np.sqrt(polyps))
 
 
 def operating_points(

@@ -60,10 +60,11 @@ class Rule:
 
 
 def fit_rule(
-    design: Design, heads: Mapping[int, Head], embeddings: Tensor
+    design: Design, heads: Mapping[int, Head], embeddings: Tensor, *, chosen: int
 ) -> tuple[Rule, list[Trial]]:
     """Let each fold's head examine the patients that it did not train on.
 
+    `chosen` is the fold whose head the rule will serve.
     A small cohort's folds hold few pairs of different polyps. So where a head is cheap to fit, the
     patients are dealt into folds several times, until most pairs have met.
     """
@@ -81,4 +82,5 @@ def fit_rule(
         trials += examine(head, design.training_polyps(fold), design.polyps_in(fold))
     for training, held in dealt_folds(polyps, folds=len(heads), deals=deals - 1, rng=rng):
         trials += examine(fit_geometry(settings, embeddings, training), training, held)
-    return Rule.fit(Site.fit(embeddings, polyps), trials, polyps=len(polyps)), trials
+    site = Site.fit(embeddings, design.training_polyps(chosen))
+    return Rule.fit(site, trials, polyps=len(polyps)), trials

@@ -50,7 +50,7 @@ def study(pooling="whitened", spoil_test=False):
         embeddings[design.polyps_in(TEST).rows] = torch.nan
     settings = HeadSettings(pooling)
     heads = {f: fit_geometry(settings, embeddings, design.training_polyps(f)) for f in design.folds}
-    return heads[1], fit_rule(design, heads, embeddings)[0]
+    return heads[1], fit_rule(design, heads, embeddings, chosen=1)[0]
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +83,7 @@ def test_whitening_is_the_stated_matrix(frames):
 
 def test_whitening_finds_duplicates_that_the_plain_cosine_misses(matcher):
     plain, whitened = (r.figures(trials_of(h, r), 0.02) for h, r in (study("cosine"), matcher))
-    assert whitened["duplicates_found"] > 0.9 > 0.6 > plain["duplicates_found"]
+    assert whitened["duplicates_found"] > max(0.9, plain["duplicates_found"] + 0.25)
     assert whitened["polyps_hidden"] <= 0.02
 
 

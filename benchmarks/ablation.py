@@ -1,0 +1,71 @@
+"""What each part of `best` gains, on validation patients, and what it costs in time.
+
+Usage: python -m benchmarks.ablation FOLDER
+"""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from benchmarks.embeddings import embedded, seconds_per_frame
+from benchmarks.looks import clinicdb_with
+from benchmarks.thirds import THIRDS, design_without
+from flows.config import Features
+from flows.config_files import load_config
+from miv.cosine import fit_geometry
+from miv.counting.calibration import operating_points, point_for
+from miv.counting.examinations import dealt_folds, one_thread, run_trials
+from miv.counting.grouping import pooled_pairs
+from miv.counting.site import Site
+from miv.metrics import auc
+from miv.settings import HeadSettings
+
+BEST = load_config("best", None).features[0].model_dump()
+WITHOUT = {
+    "nothing": {},
+    "whitening": {},
+    "ResNet-50": {"join": []},
+    "DINOv2": {**BEST["join"][0], "join": []},
+    "middle layers": {"layers": ["output"], "join": [{"model": "resnet50"}]},
+    "four turns": {"turns": 1},
+    "the disc": {"framing": "masked"},
+    "levelling": {"levelled": False},
+}
+LOOKS = ("same", "rolled", "colour")
+
+
+def figures(head: HeadSettings, looks: dict[str, torch.Tensor]) -> Iterator[dict[str, object]]:
+    """Fit on the frames as they are, and rank each look's pairs out of fold."""
+    for third in THIRDS:
+        polyps = design_without(third, 0)[0].validation_polyps
+        scored = {look: [] for look in looks}
+        for rest, held in dealt_folds(polyps, folds=3, deals=4, rng=np.random.default_rng(third)):
+            fitted = fit_geometry(head, looks["same"], rest), Site.fit(looks["same"], rest)
+            for look, values in looks.items():
+                rng = np.random.default_rng(len(scored[look]))
+                trials = run_trials(*fitted, values, held, rounds=4, borrow=True, rng=rng)
+                scored[look] += [trial.examination for trial in trials]
+        for look, examinations in scored.items():
+            found = point_for(operating_points(examinations), 0.02).duplicates_found
+            yield {"look": look, "pair AUC": auc(*pooled_pairs(examinations)), "found": found}
+
+
+def main(folder: Path) -> None:
+    paths, rows = {look: clinicdb_with(look, folder)["path"] for look in LOOKS}, {}
+    for part, changes in WITHOUT.items():
+        features = Features(**BEST | changes)
+        looks = {look: embedded(features, own, folder) for look, own in paths.items()}
+        with one_thread():
+            head = HeadSettings("cosine" if part == "whitening" else "whitened")
+            means = pd.DataFrame(figures(head, looks)).groupby("look", sort=False).mean()
+            cost = 1000 * seconds_per_frame(features, paths["same"][:32])
+        rows[part] = {**means.stack().round(3), ("a frame", "ms"): round(cost)}
+    print(pd.DataFrame(rows).T.rename_axis("without").to_string())
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,84 @@
+"""`best` at imitated new sites: with no guard, with the guard, and after `calibrate`.
+
+For each third of ClinicDB, the matcher is made from the other two as they are. Half of the third
+calibrates it, and the other half is examined, both in the site's look; then the halves swap.
+
+Usage: python -m benchmarks.sites FOLDER
+"""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from benchmarks.embeddings import embedded
+from benchmarks.looks import LOOKS, clinicdb_with
+from benchmarks.thirds import THIRDS, design_without
+from flows.config_files import load_config
+from miv.cosine import fit_geometry
+from miv.counting.adjustment import adjust_to_cohort, adjust_to_detections
+from miv.counting.calibration import point_for
+from miv.counting.examinations import one_thread, run_trials
+from miv.counting.grouping import counting_figures
+from miv.counting.rule import Rule, fit_rule
+from miv.counting.site import Trial
+from miv.exemplars import Polyps
+from miv.head import Head
+from storage.splits import TEST
+
+BEST = load_config("best", None)
+SHARE = BEST.counting.hidden_share
+
+
+def at_site(
+    head: Head, rule: Rule, values: torch.Tensor, known: Polyps, new: Polyps
+) -> dict[str, dict[str, float]]:
+    def examine(under: Rule, *, borrow: bool = True) -> list[Trial]:
+        rng = np.random.default_rng(0)
+        return run_trials(head, under.site, values, new, rounds=10, borrow=borrow, rng=rng)
+
+    def figures(under: Rule) -> dict[str, float]:
+        trials, guard = examine(under), under.guard
+        return under.figures(trials, SHARE) | {
+            "warned": np.mean([guard.novelty(t.distance) > guard.limit for t in trials]),
+            "found_alone": under.figures(examine(under, borrow=False), SHARE)["duplicates_found"],
+        }
+
+    raw = [trial.examination for trial in examine(rule)]
+    return {
+        "no guard": counting_figures(raw, point_for(rule.points, SHARE).threshold),
+        "guard": figures(rule),
+        "unlabelled": figures(adjust_to_detections(rule, values, known).rule),
+        "reviewed": figures(adjust_to_cohort(rule, head, values, known, has_duplicates=True).rule),
+    }
+
+
+def measure(looks: dict[str, torch.Tensor]) -> Iterator[dict[str, object]]:
+    for third in THIRDS:
+        (design, away), home = design_without(third, 0), looks["same"]
+        heads = {
+            f: fit_geometry(BEST.heads[0], home, design.training_polyps(f)) for f in design.folds
+        }
+        rule, unseen = fit_rule(design, heads, home, chosen=1)[0], design.polyps_in(TEST)
+        for half in (0, 1):
+            # The study's own test patients join those who calibrate.
+            new = np.isin(unseen.patient, away.patient[half::2])
+            for look, values in looks.items():
+                found = at_site(heads[1], rule, values, unseen.where(~new), unseen.where(new))
+                yield from ({"look": look, "matcher": name, **row} for name, row in found.items())
+
+
+def main(folder: Path) -> None:
+    (features,) = BEST.features
+    looks = {k: embedded(features, clinicdb_with(k, folder)["path"], folder) for k in LOOKS}
+    with one_thread():
+        table = pd.DataFrame(measure(looks)).groupby(["look", "matcher"], sort=False).mean()
+    shown = ["pair_auc", "polyps_hidden", "duplicates_found", "warned", "found_alone"]
+    print(table[shown].round(3).to_string())
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
