@@ -4,12 +4,12 @@ ENV PIP_NO_CACHE_DIR=1 \
     PREFECT_SERVER_ANALYTICS_ENABLED=false \
     DO_NOT_TRACK=1
 
-COPY pyproject.toml README.md /source/
+COPY pyproject.toml requirements.lock README.md /source/
 COPY storage /source/storage
 COPY features /source/features
 COPY miv /source/miv
 COPY flows /source/flows
-RUN pip install '/source[transformers]' && rm -r /source
+RUN pip install --constraint /source/requirements.lock /source && rm -r /source
 
 # A new named volume takes its owner from the folder that it is mounted on.
 RUN useradd --create-home --uid 1000 miv \

@@ -2,13 +2,24 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint format bench bench-gpu faults
+.PHONY: demo test test-oldest lock lint format bench bench-gpu faults
 
 demo: $(READY)
 	$(BIN)/miv demo
 
 test: $(READY)
 	$(BIN)/pytest
+
+# The tests again, with every dependency at its lower bound.
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	sed -n 's/^    "\([a-z0-9-]*\).*>=\([0-9.]*\).*",$$/\1==\2/p' pyproject.toml > .venv-oldest/bounds
+	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/bounds --editable '.[dev]'
+	.venv-oldest/bin/pytest
+
+lock: $(READY)
+	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'
+	$(BIN)/pip freeze --exclude-editable > requirements.lock
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -30,7 +41,7 @@ bench-gpu:
 faults: $(READY)
 	$(BIN)/python -m benchmarks.faults "$$(mktemp -d)"
 
-$(READY): pyproject.toml
+$(READY): pyproject.toml requirements.lock
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
 	touch $@

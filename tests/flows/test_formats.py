@@ -1,0 +1,74 @@
+"""What earlier releases stored opens whole. Every archive in tests/formats must keep passing."""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from flows import Matcher
+from flows.config_files import load_config
+from storage import FeatureStore
+from storage.cohort import read_cohort
+
+ARCHIVES = sorted((Path(__file__).parents[1] / "formats").glob("*.tar.xz"))
+MATCHERS = {
+    "trained": "workspace/studies/trained/matcher",
+    "whitened": "workspace/studies/whitened/matcher",
+    "calibrated": "calibrated",
+}
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
+def stored(request, tmp_path):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def test_the_first_format_has_its_fixture():
+    assert "version-1.tar.xz" in [path.name for path in ARCHIVES]
+
+
+def test_a_stored_feature_store_gives_its_values(miv, stored):
+    miv("store", "verify", "--workspace", stored / "workspace")
+    store = FeatureStore.open(stored / "workspace" / "features.zarr")
+    assert sorted(store.list()["features"]) == ["joined", "plain"]
+    expected = pd.read_csv(stored / "plain.csv", index_col=0)
+    np.testing.assert_allclose(store["plain"].select(), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["trained", "whitened"])
+def test_a_stored_study_gives_its_results_again(miv, stored, name):
+    folder = stored / "workspace" / "studies" / name
+    before = pd.read_csv(folder / "results.csv")
+    assert load_config("quick", folder / "config.yaml").splits.folds == 2
+    shutil.rmtree(folder)
+    miv("report", "--workspace", stored / "workspace", "--name", name)
+    pd.testing.assert_frame_equal(pd.read_csv(folder / "results.csv")[list(before)], before)
+
+
+@pytest.mark.parametrize("name", MATCHERS)
+def test_a_stored_matcher_gives_its_probabilities_and_groups(stored, name):
+    found = Matcher.load(stored / MATCHERS[name]).identify(stored / "detections/detections.csv")
+    pairs, groups = (pd.read_csv(stored / f"result-{name}/{n}.csv") for n in ("pairs", "groups"))
+    assert pairs["probability"].std() > 0.005
+    np.testing.assert_allclose(found.pairs["probability"], pairs["probability"], atol=5e-4)
+    assert found.groups["group_id"].tolist() == groups["group_id"].tolist()
+
+
+def test_a_stored_result_can_be_reviewed(miv, stored):
+    result = stored / "result-trained"
+    ids = pd.read_csv(result / "groups.csv").groupby("patient_id")["detection_id"].agg(list)
+    decisions = {
+        "format_version": 1,
+        "kind": "decisions",
+        "result_id": json.loads((result / "result.json").read_text())["result_id"],
+        "patients": [{"patient_id": p, "confirmed": True, "groups": [d]} for p, d in ids.items()],
+    }
+    (stored / "decisions.json").write_text(json.dumps(decisions))
+    miv("apply-review", stored / "decisions.json", "--result", result, "--out", stored / "out")
+    assert read_cohort(stored / "out" / "cohort.csv").frames["polyp_id"].nunique() == 1

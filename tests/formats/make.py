@@ -1,0 +1,82 @@
+"""Write a fixture of everything that this release stores, from synthetic frames.
+
+Usage: python -m tests.formats.make FOLDER ARCHIVE.tar.xz
+
+FOLDER must be new. Its path is recorded in what is stored, so choose one that says nothing.
+"""
+
+import os
+import shutil
+import sys
+import tarfile
+from pathlib import Path
+
+import timm
+import torch
+from safetensors.torch import save_file
+
+from flows.api import prefect_api
+from flows.calibrate import calibrate
+from flows.identify import identify
+from flows.study import study
+from storage import FeatureStore
+from storage.synthetic.cohorts import write_cohort, write_detections
+
+ENCODER = {"model": "test_resnet", "weights": "random.safetensors", "image_size": 32}
+SETTINGS = {
+    "counting": {"hidden_share": 0.3},
+    "splits": {"folds": 2},
+    "transform": {"channels": 16},
+    "training": {"epochs": 2},
+}
+STUDIES = {
+    "trained": {"features": [ENCODER | {"name": "plain"}], "grid": {"poolings": ["dba_l1"]}},
+    "whitened": {
+        "features": [
+            ENCODER
+            | {"name": "joined", "join": [{"model": "test_resnet", "weights": ENCODER["weights"]}]}
+            | {"layers": [2], "framing": "disc", "levelled": True, "turns": 2}
+        ],
+        "grid": {"poolings": ["whitened"]},
+    },
+}
+
+
+def write_everything() -> None:
+    torch.manual_seed(0)
+    weights = timm.create_model(ENCODER["model"], zero_init_last=False).state_dict()
+    # Coarse values, which compress.
+    save_file(
+        {n: ((w * 16).round() / 16).to(w.dtype) for n, w in weights.items()}, ENCODER["weights"]
+    )
+    cohort = write_cohort(Path("cohort"), polyps_per_patient=[2] * 6, side=48)
+    detections = write_detections(Path("detections"), polyps_per_patient=[3, 2], side=48)
+    with prefect_api():
+        for name, settings in STUDIES.items():
+            matcher = study(cohort, config=SETTINGS | settings, name=name) / "matcher"
+            identify(detections, matcher, f"result-{name}")
+        calibrate(
+            detections,
+            matcher,
+            Path("calibrated"),
+            detections=True,
+            device="cpu",
+            skip_unreadable=False,
+        )
+        identify(detections, "calibrated", "result-calibrated")
+    FeatureStore.open("workspace/features.zarr")["plain"].select().to_pandas().to_csv("plain.csv")
+    for scratch in ("locks", "scratch"):
+        shutil.rmtree(Path("workspace", scratch), ignore_errors=True)
+
+
+def anonymous(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    return entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
+
+
+if __name__ == "__main__":
+    folder, archive = (Path(argument).absolute() for argument in sys.argv[1:])
+    folder.mkdir()
+    os.chdir(folder)
+    write_everything()
+    with tarfile.open(archive, "x:xz", preset=9) as packed:
+        packed.add(folder, ".", filter=anonymous)
