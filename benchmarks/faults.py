@@ -52,7 +52,12 @@ class Run:
         command = [MIV, stage, folder / "manifest.csv", "--config", folder / f"{stage}.yaml"]
         with self._log.open("w") as log:
             self.process = psutil.Popen(
-                [*command, "--workspace", workspace], stdout=log, stderr=log, start_new_session=True
+                [*command, "--workspace", workspace],
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                # As in a terminal. A shell's background job would pass on that it ignores Ctrl-C.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
         self.family = {self.process}
 

@@ -16,7 +16,9 @@ from storage.cohort import read_cohort, read_detections
 from storage.images import open_frame
 from storage.splits import read_splits
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # The libraries remark on damage.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::UserWarning", "ignore:Image size"
+)  # The libraries remark on damage.
 
 TABLE = pd.DataFrame({"patient_id": ["007", "7"], "polyp_id": 1, "frame": [1, 2], "path": "ø.png"})
 SETTINGS = b"features:\n- {name: vit, layers: [2, output]}\nsplits: {folds: 3}\nseed: 1\n"
