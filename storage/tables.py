@@ -17,6 +17,8 @@ from storage.errors import InputError
 MAX_ROWS = 1_000_000
 MAX_BYTES = 256 * 2**20
 _MAX_COLUMNS = 1_000
+_MAX_CELLS = 30_000_000
+_MAX_LINE = 1_000_000
 _HEADER_WITHIN = 50
 _LAST_SHEET_ROW = 2**20  # A spreadsheet may save empty rows down to here.
 
@@ -68,12 +70,19 @@ def _readings(path: Path) -> Iterator[Iterator[_Row]]:
     elif suffix in {".xlsx", ".xlsm"}:
         yield from _sheets(path)
     else:
-        text = path.read_text(encoding="utf-8-sig")
-        yield from (_csv_rows(text, delimiter) for delimiter in ",;\t")
+        yield from (_csv_rows(path, delimiter) for delimiter in ",;\t")
 
 
-def _csv_rows(text: str, delimiter: str) -> Iterator[_Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+def _lines(path: Path) -> Iterator[str]:
+    with path.open(encoding="utf-8-sig") as file:
+        while line := file.readline(_MAX_LINE + 1):
+            if len(line) > _MAX_LINE:
+                raise InputError(f"{path} has a line over the limit of {_MAX_LINE:,} characters.")
+            yield line
+
+
+def _csv_rows(path: Path, delimiter: str) -> Iterator[_Row]:
+    reader = csv.reader(_lines(path), delimiter=delimiter, skipinitialspace=True, strict=True)
     line = 1
     while True:
         try:
@@ -199,6 +208,8 @@ def _to_frame(
             records.append(cells[: len(names)] + [""] * (len(names) - len(cells)))
         if len(records) > MAX_ROWS or line > _LAST_SHEET_ROW:
             raise InputError(f"{path} is over the limit of {MAX_ROWS:,} rows. Split it.")
+        if len(records) * len(names) > _MAX_CELLS:
+            raise InputError(f"{path} is over the limit of {_MAX_CELLS:,} cells. Remove columns.")
     if not records:
         raise InputError(f"{path} has a header but no rows. Give {', '.join(required)} below it.")
     table = pd.DataFrame(records, index=lines, columns=names, dtype=str)
