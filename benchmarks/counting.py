@@ -30,6 +30,7 @@ METHODS = {
     "paper": ("quick", {"grid": {"poolings": ["dba_l1"], "heads": [2]}}),
     "cosine": ("quick", {"grid": {"poolings": ["cosine"]}}),
     "best": ("best", {}),
+    "quick": ("quick", {}),
 }
 SEEDS = range(2)
 FIGURES = ["pair_auc", "polyps_hidden", "duplicates_found", "exact_count_rate"]
