@@ -39,6 +39,10 @@ def check_frames(source: Path, config: Config, *, detections: bool) -> Checked:
         polyps = polyps_per_patient(frames, config.exemplars)
         problems += [*_shared_images(frames, keys[:2]), *_split_problems(polyps, config)]
         facts += _training_facts(frames, polyps, config)
+        if problems and source.is_dir():
+            facts.append(
+                "The folder was read as a cohort. If it holds detections, add --detections."
+            )
     elif len(frames):
         # One frame can well belong to two detections, though never to two patients.
         problems += [*_shared_images(frames, keys[:1]), *crowded_patients(listed)]

@@ -46,6 +46,6 @@ def _tile(image: Image.Image, caption: str) -> Image.Image:
     corners = outline(image) * (np.array(picture.size) - 1) / image.size
     ImageDraw.Draw(picture).polygon(corners.ravel().tolist(), outline="#00e5ff")
     tile = Image.new("RGB", (_SIDE, _SIDE + _CAPTION), "#303030")
-    tile.paste(picture, ((_SIDE - picture.width) // 2, (_SIDE - picture.height) // 2))
+    tile.paste(picture, ((_SIDE - picture.width) // 2, _SIDE - picture.height))
     ImageDraw.Draw(tile).text((4, _SIDE + 2), caption[:60], fill="white", font_size=12)
     return tile

@@ -36,6 +36,14 @@ def test_detections_are_told_from_a_cohort(miv, detections):
     assert "No problems" in output
 
 
+def test_a_folder_of_detections_that_fails_as_a_cohort_gets_a_hint(miv, tmp_path):
+    for detection, colour in enumerate(["red", "brown"]):
+        (folder := tmp_path / "new" / "patient" / str(detection)).mkdir(parents=True)
+        Image.new("RGB", (64, 64), colour).save(folder / "1.jpg")
+    assert "add --detections" in miv("check", tmp_path / "new", status=2)
+    assert "No problems" in miv("check", tmp_path / "new", "--detections")
+
+
 def test_skipped_frames_are_listed_in_the_output_and_the_report(miv, site):
     lost = site.manifest.parent / site.table()["path"][79]
     lost.write_text("not pixels")
