@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from miv.counting.examinations import one_thread, repeated_folds, simulate_examinations
+from miv.counting.grouping import pooled_pairs
 
 from benchmarks.embeddings import embedded, seconds_per_frame
 from benchmarks.looks import clinicdb_with
 from benchmarks.thirds import THIRDS, design_without
 from flows.config.files import load_config
 from flows.config.settings import Features
-from miv.counting.examinations import one_thread, repeated_folds, simulate_examinations
-from miv.counting.grouping import pooled_pairs
 from miv.counting.site import Site
 from miv.counting.thresholds import operating_points, point_for
 from miv.heads.cosine import CosineHead

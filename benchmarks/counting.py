@@ -76,7 +76,7 @@ def measure(
 
 def main(clinicdb: Path, simulators: Path, folder: Path, methods: list[str]) -> None:
     runs = product(("plain", "levelled"), (1, 2, 3), methods, SEEDS)
-    with prefect_api(), working(Workspace.at(folder / "workspace"), device="auto", processes=None):
+    with prefect_api(), working(Workspace.at(folder / "workspace")):
         table = pd.DataFrame([measure(clinicdb, simulators, folder, *run) for run in runs])
 
     def spread(over: str) -> pd.DataFrame:

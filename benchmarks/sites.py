@@ -13,14 +13,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from miv.counting.calibration import calibrate_labelled, calibrate_unlabelled
+from miv.counting.examinations import one_thread, simulate_examinations
+from miv.counting.grouping import counting_figures
 
 from benchmarks.embeddings import embedded
 from benchmarks.looks import LOOKS, clinicdb_with
 from benchmarks.thirds import THIRDS, design_without
 from flows.config.files import load_config
-from miv.counting.calibration import calibrate_labelled, calibrate_unlabelled
-from miv.counting.examinations import one_thread, simulate_examinations
-from miv.counting.grouping import counting_figures
 from miv.counting.rule import Rule, fit_rule
 from miv.counting.site import SimulatedExamination
 from miv.counting.thresholds import point_for

@@ -22,7 +22,7 @@ from benchmarks.workloads import HEADS, PAPER_EXEMPLARS, interleaved, paper_fold
 from features.checkpoints import Checkpoint, find_checkpoint
 from features.devices import native_precision
 from features.encoder import Encoder
-from flows.runtime.cluster import KEEP_MEMORY
+from flows.runtime.workers.local import KEEP_MEMORY
 from miv.settings import HeadSettings, TrainingSettings
 from miv.training.trainer import fit_heads
 from storage import FeatureStore

@@ -11,9 +11,9 @@ from flows.steps.parameters import stage_flow
 def extract(job: Job) -> dict[str, str]:
     """Encode the frames that are not in the store yet. Returns each feature set's version."""
     check_models(job.config)
-    cohort = hashed_cohort(job)
-    warn_of_frames(cohort)
     with job.workers() as workers:
+        cohort = hashed_cohort(job)
+        warn_of_frames(cohort)
         return {
             features.name: extract_set(
                 job.workspace,

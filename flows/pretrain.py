@@ -18,8 +18,8 @@ def pretrain(job: Job) -> dict[str, str]:
             "`features: [resnet50_simclr]` in a --config file."
         )
     check_models(job.config)
-    cohort = hashed_cohort(job)
     with job.workers() as workers:
+        cohort = hashed_cohort(job)
         plans = plan_pretraining(job, cohort, workers)
         run_pretraining(job, plans, workers)
         return {plan.features.name: report_pretraining(job, plan) for plan in plans}

@@ -5,7 +5,6 @@ from typing import Annotated
 from prefect.artifacts import create_table_artifact
 from pydantic import Field
 
-from flows.runtime.cluster import working
 from flows.runtime.declarations import pipeline_flow
 from flows.runtime.progress import tell
 from flows.steps.parameters import DEFAULT_WORKSPACE, WorkspaceParameter
@@ -15,6 +14,9 @@ from storage.errors import refuse
 from storage.files.layout import Workspace
 from storage.store.extractions import list_extractions
 from storage.workspace.studies import read_settings
+
+LOCK = "refresh"
+"""The workspace's lock that a refresh holds from start to end."""
 
 
 @pipeline_flow
@@ -27,11 +29,8 @@ def refresh(
     If a feature set cannot be checked, the run processes the others and then fails.
     """
     place = Workspace.at(workspace)
-    with working(place, device="auto", processes=None) as workers:
-        with place.lock("refresh", tell=tell):
-            outcomes = [
-                refresh_extraction(place, known, workers) for known in list_extractions(place)
-            ]
+    with place.in_use(), place.lock(LOCK, tell=tell):
+        outcomes = [refresh_extraction(place, known) for known in list_extractions(place)]
         rows = [
             {"features": o.extraction.name, "cohort": o.extraction.cohort, "outcome": str(o)}
             for o in outcomes

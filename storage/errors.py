@@ -9,6 +9,10 @@ class InputError(Exception):
     """A problem that the user can fix. The message names the cause and the remedy."""
 
 
+class UnreachableError(InputError):
+    """A server cannot be reached, or refuses access. That says nothing about the file asked for."""
+
+
 class DamagedError(InputError):
     """Stored data is missing, or differs from what was written."""
 
@@ -25,3 +29,11 @@ def require(condition: object, message: str) -> None:
     """Validate a setting. Raises ValueError, so that pydantic adds the setting's location."""
     if not condition:
         raise ValueError(message)
+
+
+def missing_extra(extra: str, needed_by: str) -> InputError:
+    """Return the error for an optional part of polyp-miv that is not installed."""
+    return InputError(
+        f"{needed_by} needs the extra `{extra}`. In polyp-miv's source folder, run: "
+        f'pip install ".[{extra}]"'
+    )

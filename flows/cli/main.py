@@ -3,13 +3,27 @@
 import os
 import sys
 from collections.abc import Callable
-from typing import Annotated
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
 
 from typer import Context, Exit, Option, Typer
 
-from flows.cli import cohorts, counting, demo, importers, reviewing, service, store, studies
+from flows.cli import (
+    cohorts,
+    counting,
+    demo,
+    forgetting,
+    importers,
+    reviewing,
+    service,
+    store,
+    studies,
+)
 from flows.runtime.progress import terminal
+from flows.runtime.proxies import bypass_proxy
 from storage.errors import InputError
+from storage.files.addresses import local_path
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _PANELS: dict[str, list[Callable[..., object]]] = {
@@ -28,13 +42,33 @@ _PANELS: dict[str, list[Callable[..., object]]] = {
         counting.evaluate,
         counting.calibrate,
     ],
-    "Operate": [service.serve],
+    "Operate": [service.serve, forgetting.forget],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 app.add_typer(importers.importers, name="import", rich_help_panel="Get started")
 app.add_typer(store.commands, name="store", rich_help_panel="Operate")
+
+
+def _with_local_paths(command: Callable[..., object]) -> Callable[..., object]:
+    """Make a command refuse an address such as s3://… where it takes a path."""
+
+    @wraps(command)
+    def checked(**given: Any) -> object:
+        for name, value in given.items():
+            for path in value if isinstance(value, list) else [value]:
+                if isinstance(path, Path):
+                    local_path(path, of=_NOUNS.get(name, name.replace("_", " ")))
+        return command(**given)
+
+    return checked
+
+
+_NOUNS = {"out": "output", "config": "settings file"}
+for group in (app, importers.importers, store.commands):
+    for registered in group.registered_commands:
+        registered.callback = registered.callback and _with_local_paths(registered.callback)
 
 
 def _show_version(asked: bool) -> None:
@@ -54,6 +88,7 @@ def _start(
 ) -> None:
     """Count the unique polyps in a colon capsule video. Research software, not a medical device."""
     terminal.quiet = False
+    bypass_proxy()
     if context.invoked_subcommand != "serve":
         # Prefect's log still reaches its server. Here it would bury the progress and the errors.
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")

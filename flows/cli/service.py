@@ -1,12 +1,11 @@
 """`miv serve`: run the flows as Prefect deployments."""
 
+import os
 from typing import Annotated
 
 from typer import Option
 
 from flows.cli import options, terminal
-
-_RUNS_AT_ONCE = 4
 
 
 def serve(
@@ -22,20 +21,27 @@ def serve(
     ] = 4200,
 ) -> None:
     """Register the Prefect deployments, and run them until stopped."""
-    import prefect
-
     from flows.cli.deployments import deployments
-    from flows.runtime.api import prefect_api
-    from flows.runtime.cluster import check_scheduler
+    from flows.runtime.api import prefect_api, shown
+    from flows.runtime.cluster import check_cluster
+    from flows.runtime.server import serving
+    from flows.runtime.server.private import Service
     from storage.files.layout import Workspace
 
-    served = deployments(Workspace.at(workspace), cron=cron, retrain=retrain)
-    check_scheduler()
-    with prefect_api(port=port) as url:
-        terminal.say(f"Serving {', '.join(deployment.full_name for deployment in served)}.")
-        terminal.say(f"Watch the runs at {url.removesuffix('/api')}, and start one with:\n")
-        terminal.say(f"  export PREFECT_API_URL={url}")
-        terminal.say(
-            "  prefect deployment run study/default -p cohort=/path/to/manifest.csv --watch\n"
-        )
-        prefect.serve(*served, print_starting_message=False, limit=_RUNS_AT_ONCE)
+    place = Workspace.at(workspace)
+    served = deployments(place, cron=cron, retrain=retrain)
+    check_cluster()
+    with place.in_use():  # Report a workspace that cannot be used now, and not at night.
+        pass
+    with prefect_api(service=Service(port, place)) as url:
+
+        def announce() -> None:
+            terminal.say(f"Serving {', '.join(f'{d.flow.name}/{d.name}' for d in served)}.")
+            terminal.say(f"Watch the runs at {shown(url).removesuffix('/api')}. To start one:\n")
+            terminal.say(f"  export PREFECT_API_URL={shown(url)}")
+            terminal.say(
+                "  prefect deployment run study/default -p cohort=/path/to/manifest.csv --watch\n"
+            )
+
+        os.environ["PREFECT_API_URL"] = url  # Each run's process must not fall back on a profile.
+        serving.serve(served, on_ready=announce)

@@ -1,15 +1,15 @@
-"""`miv store`: list, verify and prune a workspace's feature store."""
+"""`miv store`: list, verify, prune, push and pull a workspace's feature store."""
 
 from collections import defaultdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
 from flows.cli import options, terminal
 from storage.wording import plural
 
-commands = Typer(help="List, verify or prune the feature store.", no_args_is_help=True)
+commands = Typer(help="List, verify, prune or copy the feature store.", no_args_is_help=True)
 
 
 @commands.command("list")
@@ -68,3 +68,24 @@ def prune(
         terminal.say("Nothing to remove.")
     elif not yes:
         terminal.say("Pass --yes to remove these.")
+
+
+_Url = Annotated[str, Argument(help="A store on S3, such as s3://bucket/features.zarr.")]
+
+
+@commands.command()
+def push(url: _Url, workspace: options.Workspace = options.WORKSPACE) -> None:
+    """Copy the versions that a store on S3 lacks to it. They hold patient ids."""
+    from storage.files.layout import Workspace
+    from storage.workspace.copies import push_store
+
+    push_store(Workspace.at(workspace), url, tell=terminal.say)
+
+
+@commands.command()
+def pull(url: _Url, workspace: options.Workspace = options.WORKSPACE) -> None:
+    """Copy the versions that the workspace lacks from a store on S3."""
+    from storage.files.layout import Workspace
+    from storage.workspace.copies import pull_store
+
+    pull_store(Workspace.at(workspace), url, tell=terminal.say)

@@ -98,9 +98,9 @@ def _server(job: "Job") -> Iterator[None]:
     """Validate the cohort and the scheduler, then start Prefect while checking the model names."""
     from flows.planning.inputs import check_models, hashed_cohort
     from flows.runtime.api import prefect_api
-    from flows.runtime.cluster import check_scheduler
+    from flows.runtime.cluster import check_cluster
 
     hashed_cohort(job)
-    check_scheduler()
+    check_cluster(job.config.compute)
     with prefect_api(meanwhile=lambda: check_models(job.config)):
         yield

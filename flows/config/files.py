@@ -12,7 +12,9 @@ from pydantic import ValidationError
 
 from features.settings import TRANSFORMERS
 from flows.config.settings import Config, Preset
+from flows.runtime.workers.settings import Slurm
 from storage.errors import InputError, refuse
+from storage.files.addresses import local_path
 from storage.files.formats import check_format
 
 MAX_BYTES = 64 * 2**10
@@ -20,6 +22,16 @@ _MAX_VALUES = 5_000
 _MAX_DEPTH = 8
 
 _Place = tuple[str | int, ...]
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads `4:00:00` as text. YAML 1.1 would make it the number 14,400."""
+
+    def construct_number_or_time(self, node: yaml.ScalarNode) -> int | str:
+        return node.value if ":" in node.value else self.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number_or_time)
 
 
 def load_config(preset: str, config: str | Path | Mapping[str, Any] | None) -> Config:
@@ -31,7 +43,7 @@ def load_config(preset: str, config: str | Path | Mapping[str, Any] | None) -> C
     if config is None or isinstance(config, Mapping):
         source, folder, given = "config", Path.cwd(), dict(config or {})
     else:
-        path = Path(config).expanduser().absolute()
+        path = local_path(config, of="settings file").absolute()
         source, folder, (given, lines) = str(path), path.parent, _read(path)
     if "format_version" in given:  # A study's own config.yaml, given again.
         check_format("study", given, Path(source))
@@ -56,7 +68,7 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[_Place, int]]:
         places = list(islice(_places(yaml.compose(text), (), path), _MAX_VALUES + 1))
         if len(places) > _MAX_VALUES:
             raise InputError(f"{path} is over the limit of {_MAX_VALUES:,} values for settings.")
-        given = yaml.safe_load(text)
+        given = yaml.load(text, _Loader)
     except OSError as error:
         raise InputError(f"Cannot read the settings {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -116,7 +128,7 @@ def _anchored(config: Config, folder: Path) -> Config:
     """Make the paths in the settings absolute, relative to the folder of the settings file."""
 
     def absolute(path: str | None) -> str | None:
-        return path and str(folder / Path(path.replace("\\", "/")).expanduser())
+        return path and str(folder / local_path(path.replace("\\", "/"), of=f"file {path}"))
 
     settings = config.model_dump()
     settings["splits"]["file"] = absolute(config.splits.file)
@@ -162,4 +174,5 @@ def _nearest(name: str) -> str:
         pairs = ((name, known), (name.rpartition(".")[2], known.rpartition(".")[2]))
         return sum(difflib.SequenceMatcher(None, a.casefold(), b).ratio() for a, b in pairs)
 
-    return max(_setting_names(_defaults()), key=similarity)
+    names = [*_setting_names(_defaults()), *(f"slurm.{key}" for key in Slurm.model_fields)]
+    return max(names, key=similarity)

@@ -15,6 +15,7 @@ from features.settings import (
     SimclrSettings,
     View,
 )
+from flows.runtime.workers.settings import WAIT_MINUTES, Compute, Slurm
 from miv.settings import (
     ATTENTION_POOLINGS,
     TRAINED_POOLINGS,
@@ -159,7 +160,16 @@ class Config(_Settings):
     skip_unreadable: bool = False
     """Leave out frames that are missing or damaged, and list them, instead of stopping."""
     workers: int | None = Field(None, ge=1, le=256)
-    """The number of local Dask worker processes. Null chooses by cores, memory and device."""
+    """The number of Dask workers: local processes or SLURM jobs. Null chooses by the hardware."""
+    slurm: Slurm | None = None
+    """Run workers as SLURM jobs, as in {partition: gpu, gpus: 1, memory: 16G, wall_time: 4h}."""
+    worker_wait_minutes: float = Field(WAIT_MINUTES, gt=0)
+    """How long a run waits while the scheduler MIV_DASK_SCHEDULER has no worker for it."""
+
+    @property
+    def compute(self) -> Compute:
+        """The settings that say where the work runs. They do not change its results."""
+        return Compute(**{name: getattr(self, name) for name in Compute.model_fields})
 
     @property
     def needs_boxes(self) -> bool:

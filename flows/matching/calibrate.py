@@ -105,4 +105,5 @@ def _write(
         site=rule.site.to_arrays(),
         seen=np.r_[files.seen(), short_hashes(frames["frame_hash"])],
         card=render_model_card(description),
+        copy_of=files,
     )

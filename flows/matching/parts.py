@@ -32,7 +32,7 @@ class MatcherParts:
     """A matcher's files, description, encoder, head and rule."""
 
     def __init__(self, folder: str | Path, device: str) -> None:
-        self.files = MatcherFiles.open(Path(folder).expanduser().absolute())
+        self.files = MatcherFiles.open(folder)
         self.description, on = Description.read(self.files), choose_device(device)
         # Float32 runs everywhere, and gives every machine the same groups.
         spec = self.description.encoder

@@ -51,7 +51,7 @@ def plan_study(job: Job) -> Plan:
     splits = split_cohort(job.workspace, job.source, frames, job.config, keep=False)
     job = replace(job, config=resolved(job.config, frames))
     usable = sum(polyps_per_patient(frames, job.config.exemplars).values())
-    precision = planned_precision(job.config.device)
+    precision = planned_precision(job.workspace, job.config.compute)
     return Plan(
         patients=len(splits),
         polyps=usable,

@@ -130,4 +130,4 @@ def pretraining_frames(
             f"frames to train on and {held_out.sum()} held out; one contrastive batch needs "
             f"{batch}, and the held-out loss 2. Lower simclr.batch_size, or add patients."
         )
-    return chosen[["path", "frame_hash", "frame"]].assign(held_out=held_out)
+    return chosen[["patient_id", "path", "frame_hash", "frame"]].assign(held_out=held_out)

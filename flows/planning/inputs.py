@@ -14,6 +14,7 @@ from storage.files.layout import Workspace
 from storage.store.encoded_frames import stored_hashes
 from storage.store.feature_store import FeatureStore
 from storage.wording import plural
+from storage.workspace.forgetting.register import Forgotten
 
 _decoded: set[str] = set()
 """Hashes of the frames that this process has decoded, so that later stages skip checking them."""
@@ -32,7 +33,7 @@ def listed_cohort(job: Job) -> Cohort:
             f"{job.source} has no column polyp_id, which these heads are trained on. Add it, or "
             "pass --preset best, which can learn without labels."
         )
-    return with_stand_in_polyps(cohort)
+    return with_stand_in_polyps(Forgotten.read(job.workspace).left_out(cohort))
 
 
 def with_stand_in_polyps(cohort: Cohort) -> Cohort:
@@ -55,6 +56,7 @@ def hash_cohort(cohort: Cohort, workspace: Workspace, skip_unreadable: bool) -> 
     hashed = cohort.hashed(
         known=_decoded | stored_hashes(workspace), skip_unreadable=skip_unreadable
     )
+    Forgotten.read(workspace).refuse_frames(hashed)
     _decoded.update(hashed.frames["frame_hash"])
     return hashed
 

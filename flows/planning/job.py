@@ -40,7 +40,7 @@ class Job:
 
     def workers(self) -> AbstractContextManager[Workers]:
         """Mark the workspace as in use, and provide Dask workers, which nested stages share."""
-        return working(self.workspace, device=self.config.device, processes=self.config.workers)
+        return working(self.workspace, self.config.compute)
 
     @property
     def parameters(self) -> dict[str, Any]:

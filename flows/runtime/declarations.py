@@ -3,13 +3,19 @@
 import errno
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial, wraps
+from inspect import signature
 from pathlib import PurePath
 from typing import Any, ParamSpec, TypeVar
 
-from prefect import Flow, Task, flow, task
+from prefect import Flow, Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
 from prefect.states import State
+
+from flows.runtime.api import call_flow
+from storage.errors import UnreachableError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -18,13 +24,35 @@ R = TypeVar("R")
 _TRANSIENT = {errno.EAGAIN, errno.EBUSY, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ESTALE}
 
 
+class _PipelineFlow(Flow[P, R]):
+    """A flow that, called from Python, chooses its server as the commands do."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return call_flow(partial(super().__call__, *args, **kwargs))
+
+    def with_options(self, **options: Any) -> "Flow[P, R]":
+        changed = super().with_options(**options)
+        changed.__class__ = type(self)  # Prefect makes a plain flow.
+        return changed
+
+
 def pipeline_flow(function: Callable[P, R]) -> Flow[P, R]:
     """Declare a flow with a readable run name. The workspace holds all results, not Prefect."""
-    return flow(function, flow_run_name=_run_name, persist_result=False)  # type: ignore[call-overload]
+    return _PipelineFlow(function, flow_run_name=_run_name, persist_result=False)
 
 
 def worker_task(function: Callable[P, R]) -> Task[P, R]:
-    """Declare a task that is retried only after a transient error."""
+    """Declare a task that is retried only after a transient error.
+
+    It marks its `workspace` as in use, because a task can outlive a run that is killed.
+    """
+
+    @wraps(function)
+    def marking(*args: P.args, **kwargs: P.kwargs) -> R:
+        workspace = signature(function).bind(*args, **kwargs).arguments.get("workspace")
+        with workspace.in_use() if workspace else nullcontext():
+            return function(*args, **kwargs)
+
     return task(
         cache_policy=NO_CACHE,
         persist_result=False,
@@ -32,7 +60,7 @@ def worker_task(function: Callable[P, R]) -> Task[P, R]:
         retries=2,
         retry_delay_seconds=[1, 10],
         retry_condition_fn=_is_transient,
-    )(function)
+    )(marking)
 
 
 def artifact_key(kind: str, name: str) -> str:
@@ -42,7 +70,7 @@ def artifact_key(kind: str, name: str) -> str:
 
 def _is_transient(_task: Any, _run: Any, state: State[Any]) -> bool:
     error = state.data
-    if isinstance(error, ConnectionError | TimeoutError):
+    if isinstance(error, ConnectionError | TimeoutError | UnreachableError):
         return True
     return isinstance(error, OSError) and error.errno in _TRANSIENT
 

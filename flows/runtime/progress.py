@@ -2,8 +2,9 @@
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from rich.console import Console
@@ -12,6 +13,8 @@ from rich.text import Text
 
 terminal = Console(stderr=True, quiet=True, soft_wrap=True, markup=False, highlight=False)
 """The console for progress output. It is silent until the command line enables it."""
+
+_forward: ContextVar[Callable[[str], None] | None] = ContextVar("forward", default=None)
 
 
 def tell(message: str) -> None:
@@ -24,6 +27,16 @@ def warn(message: str) -> None:
     """Log and print a warning."""
     _log(logging.WARNING, message)
     terminal.print(Text(f"Warning: {message}", style="yellow"))
+
+
+@contextmanager
+def forwarding(send: Callable[[str], None]) -> Iterator[None]:
+    """Give messages to `send` instead of Prefect's log, as a worker on another machine must."""
+    token = _forward.set(send)
+    try:
+        yield
+    finally:
+        _forward.reset(token)
 
 
 @dataclass(frozen=True)
@@ -48,7 +61,9 @@ def progress_bar(label: str, total: int) -> Iterator[Bar]:
 
 
 def _log(level: int, message: str) -> None:
-    if "prefect" in sys.modules:  # Without it there is no run, and it takes a second to import.
+    if send := _forward.get():
+        send(message)
+    elif "prefect" in sys.modules:  # Without it there is no run, and it takes a second to import.
         from prefect.context import FlowRunContext
         from prefect.logging import get_run_logger
 

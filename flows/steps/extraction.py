@@ -77,8 +77,9 @@ def extract_set(
             snapshot=snapshot_id(cohort.frames),
             skips_unreadable=skips_unreadable,
             unreadable=cohort.unreadable,
+            compute=workers.compute.model_dump(mode="json", exclude_defaults=True),
         )
-        save_extraction(workspace, extraction, cohort)
+        save_extraction(workspace, extraction, cohort.frames)
     crops = sum(picture.box is not None for picture in pictures.values())
     total = f"{len(pictures):,} frames and crops" if crops else plural(len(cohort.frames), "frame")
     tell(f"{name}: encoded {encoded:,} of {total}; version {version}.")

@@ -8,8 +8,9 @@ from flows.config.settings import Config, Features
 from flows.planning.encoders import adopt, published_checkpoint
 from flows.planning.fits import encoder_request
 from flows.planning.inputs import hash_cohort, with_stand_in_polyps
-from flows.runtime.cluster import Workers
+from flows.runtime.cluster import working
 from flows.runtime.progress import tell, warn
+from flows.runtime.workers.settings import Compute
 from flows.steps.extraction import extract_set
 from storage.cohorts.cohort import Cohort, read_cohort
 from storage.cohorts.pictures import viewed
@@ -19,6 +20,7 @@ from storage.store.extractions import Extraction, extracted_frames, list_extract
 from storage.store.feature_set import index_columns
 from storage.store.publishing import is_published, version_id
 from storage.wording import plural
+from storage.workspace.forgetting.register import Forgotten
 from storage.workspace.pretrainings import pretraining_of
 from storage.workspace.studies import read_settings, study_folders
 
@@ -40,15 +42,18 @@ class Outcome:
         return "; ".join(notes + self.changes) or "no change"
 
 
-def refresh_extraction(workspace: Workspace, extraction: Extraction, workers: Workers) -> Outcome:
+def refresh_extraction(workspace: Workspace, extraction: Extraction) -> Outcome:
     """Repeat an extraction if its inputs have changed or its stored version is damaged."""
     outcome, skips = Outcome(extraction), extraction.skips_unreadable
     try:
-        cohort = hash_cohort(_listed(extraction), workspace, skips)
+        cohort = hash_cohort(_listed(workspace, extraction), workspace, skips)
+        for warning in cohort.warnings:
+            warn(warning)
         spec = _encoder_now(workspace, outcome)
         if changes := _changes(workspace, extraction, cohort, spec):
             name, request = extraction.name, extraction.request
-            extract_set(workspace, cohort, name, request, spec, workers, skips_unreadable=skips)
+            with working(workspace, _compute(workspace, extraction)) as workers:
+                extract_set(workspace, cohort, name, request, spec, workers, skips_unreadable=skips)
             outcome.changes = changes
     except InputError as error:
         outcome.unchecked = f"the frames: {error}"
@@ -56,9 +61,21 @@ def refresh_extraction(workspace: Workspace, extraction: Extraction, workers: Wo
     return outcome
 
 
-def _listed(extraction: Extraction) -> Cohort:
+def _compute(workspace: Workspace, extraction: Extraction) -> Compute:
+    """Return the extraction's device and workers or, if it has no record of them, its study's."""
+    if extraction.compute is not None:
+        return Compute.model_validate(extraction.compute)
+    for settings in map(read_settings, study_folders(workspace.plans)):
+        made_from = settings.pop("study")
+        if made_from["cohort"] == extraction.cohort and extraction.name in made_from["versions"]:
+            return Config.model_validate(settings).compute
+    return Compute()
+
+
+def _listed(workspace: Workspace, extraction: Extraction) -> Cohort:
     crops = EncoderSpec.from_record(extraction.encoder).view != "frame"
-    return with_stand_in_polyps(read_cohort(extraction.cohort, needs_boxes=crops, needs_ids=False))
+    cohort = read_cohort(extraction.cohort, needs_boxes=crops, needs_ids=False)
+    return with_stand_in_polyps(Forgotten.read(workspace).left_out(cohort))
 
 
 def _encoder_now(workspace: Workspace, outcome: Outcome) -> EncoderSpec:

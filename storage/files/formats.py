@@ -7,6 +7,7 @@ from typing import Any
 
 from storage.errors import DamagedError, InputError
 from storage.files.atomic import write_file
+from storage.files.s3 import Place
 
 FORMAT_VERSIONS = {
     "feature store": 1,
@@ -25,6 +26,8 @@ FORMAT_VERSIONS = {
     "evaluation": 1,
     "calibration": 1,
     "import": 1,
+    "forgotten": 1,
+    "pushes": 1,
 }
 
 
@@ -37,7 +40,7 @@ def stamped(kind: str, record: Mapping[str, Any]) -> dict[str, Any]:
     return {"format_version": FORMAT_VERSIONS[kind], "kind": kind, **record}
 
 
-def check_format(kind: str, record: Any, where: Path) -> dict[str, Any]:
+def check_format(kind: str, record: Any, where: Place) -> dict[str, Any]:
     """Return the record, if it is of this kind and this release can read it."""
     version = record.get("format_version") if isinstance(record, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSIONS[kind]:
@@ -54,7 +57,7 @@ def read_record(kind: str, path: Path) -> dict[str, Any]:
     return check_format(kind, _read_json(kind, path), path)
 
 
-def read_record_in(kind: str, group: Path) -> dict[str, Any]:
+def read_record_in(kind: str, group: Place) -> dict[str, Any]:
     """Read the record that a Zarr group holds as its attributes."""
     described = _read_json(kind, group / "zarr.json")
     return check_format(kind, isinstance(described, dict) and described.get("attributes"), group)
@@ -64,9 +67,9 @@ def write_record(kind: str, path: Path, record: Mapping[str, Any]) -> None:
     write_file(path, (json.dumps(stamped(kind, record), indent=1) + "\n").encode())
 
 
-def _read_json(kind: str, path: Path) -> Any:
+def _read_json(kind: str, path: Place) -> Any:
     try:
-        return json.loads(path.read_text(encoding="utf-8-sig"))
+        return json.loads(path.read_bytes().decode("utf-8-sig"))
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         raise DamagedError(f"Found no {kind}: the file {path} is missing.") from None
     except (ValueError, RecursionError) as error:

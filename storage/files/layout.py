@@ -3,14 +3,16 @@
 import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from filelock import FileLock, Timeout
+from typing import Any, Literal
 
 from storage.errors import InputError
+from storage.files.addresses import local_path
+from storage.files.locks import is_locked, locked
+
+User = Literal["run", "service"]
 
 _LETTERS = r"\w\u0300-\u036f"  # Includes combining accents, which macOS stores separately.
 _NAME = re.compile(rf"\w([{_LETTERS} .+-]{{0,98}}[{_LETTERS}+-])?")
@@ -35,7 +37,7 @@ class Workspace:
     @classmethod
     def at(cls, folder: str | Path) -> "Workspace":
         """Return the workspace at `folder`, which need not exist yet."""
-        root = Path(folder).expanduser().resolve()
+        root = local_path(folder, of="workspace").resolve()
         if root.exists() and not root.is_dir():
             raise InputError(f"The workspace {root} is a file. Name a folder.")
         return cls(root)
@@ -73,9 +75,44 @@ class Workspace:
         return self.root / "studies"
 
     @property
+    def runs(self) -> Path:
+        """The folder where `miv serve` keeps the history of its own Prefect server."""
+        return self.root / "runs"
+
+    @property
+    def rerun(self) -> Path:
+        """The folder for the settings of the studies that `miv forget` has removed."""
+        return self.root / "rerun"
+
+    @property
+    def forgetting(self) -> Path:
+        """The next register of forgotten patients. It exists until `miv forget` has finished."""
+        return self.root / "forgetting.json"
+
+    @property
+    def forgotten(self) -> Path:
+        """The register of forgotten patients."""
+        return self.root / "forgotten.json"
+
+    @property
     def scratch(self) -> Path:
         """The folder for unpublished work: drafts, and encoded frames of incomplete versions."""
         return self.root / "scratch"
+
+    @property
+    def folders(self) -> list[Path]:
+        """Every folder that is written here. Anything else in `root` is the user's."""
+        kept = [self.store, self.encoders, self.extractions, self.splits, self.fits]
+        return [
+            *kept,
+            self.pretraining,
+            self.plans,
+            self.studies,
+            self.runs,
+            self.rerun,
+            self.scratch,
+            self.root / "locks",
+        ]
 
     def weights(self, weights_hash: str) -> Path:
         """Return the path of the weights file with this hash."""
@@ -85,44 +122,46 @@ class Workspace:
         """Return the weights file of each network in an encoder's record."""
         return [self.weights(network["weights"]) for network in (encoder, *encoder["joined"])]
 
-    @contextmanager
-    def lock(self, name: str, *, tell: Callable[[str], None] | None = None) -> Iterator[None]:
+    def lock(
+        self, name: str, *, tell: Callable[[str], None] = lambda message: None
+    ) -> AbstractContextManager[None]:
         """Hold a lock that the operating system frees when its holder dies."""
-        lock = FileLock(self.root / "locks" / f"{name}.lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            if tell:
-                tell("Waiting for another run that does the same work in this workspace.")
-            lock.acquire(poll_interval=0.2)
-        try:
-            yield
-        finally:
-            lock.release()
+        waiting = "Waiting for another run that does the same work in this workspace."
+        return locked(self._lock_file(name), on_wait=lambda: tell(waiting))
+
+    def is_locked(self, name: str) -> bool:
+        return is_locked(self._lock_file(name))
 
     @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Mark the workspace as in use by a run, which prevents pruning."""
-        mark = FileLock(self.root / "locks" / f"run-{uuid.uuid4().hex}.lock")
-        with self.lock("entry"):
-            mark.acquire()
-        try:
+    def in_use(self, by: User = "run") -> Iterator[None]:
+        """Mark the workspace as in use, which prevents pruning and forgetting."""
+        mark = self._lock_file(f"{by}-{uuid.uuid4().hex}")
+        with ExitStack() as stack:
+            with self.lock("entry"):
+                if self.forgetting.exists():
+                    raise InputError(
+                        f"`miv forget` was stopped half-way in {self.root}. Finish it with "
+                        "`miv forget --yes`, and the same --workspace."
+                    )
+                stack.callback(mark.unlink, missing_ok=True)
+                stack.enter_context(locked(mark))
             yield
-        finally:
-            mark.release()
-            Path(mark.lock_file).unlink(missing_ok=True)
 
     @contextmanager
     def alone(self) -> Iterator[None]:
         """Take the workspace exclusively: block new runs, and raise if one is in progress."""
         with self.lock("entry"):
-            for path in (self.root / "locks").glob("run-*.lock"):
-                try:
-                    with FileLock(path, blocking=False):
-                        pass
-                except Timeout:
-                    raise InputError(
-                        f"A run is using {self.root}. Try again when it has ended."
-                    ) from None
-                path.unlink(missing_ok=True)
+            if self.is_used_by("run"):
+                raise InputError(f"A run is using {self.root}. Try again when it has ended.")
             yield
+
+    def is_used_by(self, user: User) -> bool:
+        """Look for a live mark, and remove dead ones. The caller must hold the lock `entry`."""
+        for mark in (self.root / "locks").glob(f"{user}-*.lock"):
+            if is_locked(mark):
+                return True
+            mark.unlink(missing_ok=True)
+        return False
+
+    def _lock_file(self, name: str) -> Path:
+        return self.root / "locks" / f"{name}.lock"

@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from storage.cohorts.cohort import Cohort, Unreadable
+from storage.cohorts.cohort import Unreadable
 from storage.files.atomic import replacing_file
 from storage.files.formats import read_record, write_record
 from storage.files.identity import fingerprint
@@ -33,6 +33,8 @@ class Extraction:
     skips_unreadable: bool
     unreadable: Sequence[Unreadable]
     updated: str = ""
+    compute: Mapping[str, Any] | None = None
+    """The device and workers that it ran with. The first release did not record them."""
 
     @property
     def key(self) -> str:
@@ -43,11 +45,11 @@ class Extraction:
         return fingerprint(cohort, name, request)
 
 
-def save_extraction(workspace: Workspace, extraction: Extraction, cohort: Cohort) -> None:
+def save_extraction(workspace: Workspace, extraction: Extraction, frames: pd.DataFrame) -> None:
     """Save the extraction's record and the cohort's table of frames."""
     with replacing_file(frames_file(workspace, extraction)) as draft:
-        cohort.frames.to_parquet(draft, index=False)
-    record = asdict(extraction) | {"updated": datetime.now(UTC).isoformat()}
+        frames.to_parquet(draft, index=False)
+    record = asdict(extraction) | {"updated": extraction.updated or datetime.now(UTC).isoformat()}
     write_record("extraction", record_file(workspace, extraction), record)
 
 
@@ -57,9 +59,13 @@ def list_extractions(workspace: Workspace) -> list[Extraction]:
     return sorted(map(_from_record, records), key=lambda extraction: extraction.updated)
 
 
+def read_extraction(path: Path) -> Extraction:
+    return _from_record(read_record("extraction", path))
+
+
 def _from_record(record: dict[str, Any]) -> Extraction:
     record["unreadable"] = [Unreadable(*frame) for frame in record["unreadable"]]
-    return Extraction(**{field.name: record[field.name] for field in fields(Extraction)})
+    return Extraction(**{f.name: record[f.name] for f in fields(Extraction) if f.name in record})
 
 
 def extracted_frames(workspace: Workspace, extraction: Extraction) -> pd.DataFrame:

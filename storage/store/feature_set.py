@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from storage.cohorts.pictures import CROP_HASH
 from storage.errors import DamagedError, InputError
 from storage.files.formats import read_record_in
 from storage.files.identity import fingerprint
+from storage.files.s3 import Place, S3Path, zarr_store
 
 if TYPE_CHECKING:
     import xarray
@@ -61,7 +61,7 @@ class FeatureSet:
     against its checksum.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Place) -> None:
         self._folder = folder
         self.name = folder.parent.name
         self.version = folder.name
@@ -114,10 +114,9 @@ class FeatureSet:
     @cached_property
     def _index(self) -> pd.DataFrame:
         try:
-            group = zarr.open_group(self._folder, mode="r", use_consolidated=False)
             crops = self.provenance["encoder"].get("view", "frame") != "frame"
             columns = [*SNAPSHOT, *[CROP_HASH] * crops, "checksum"]
-            index = pd.DataFrame({name: np.asarray(group[name]).tolist() for name in columns})
+            index = pd.DataFrame({name: _read(self._folder / name).tolist() for name in columns})
         except _ZARR_FAULTS as error:
             raise _damaged(self, f"its keys cannot be read ({error})") from None
         found = fingerprint(snapshot_id(index), index["checksum"].tolist())
@@ -163,8 +162,7 @@ def read_rows(features: FeatureSet, rows: np.ndarray) -> Encoded:
     """Read and verify rows by number. Zarr reads a missing chunk as NaN, which fails the check."""
     expected = features._index["checksum"].to_numpy()[rows]
     try:
-        arrays = [zarr.open_array(features._folder / name, mode="r") for name in Encoded._fields]
-        encoded = Encoded(*(np.asarray(array.oindex[rows]) for array in arrays))
+        encoded = Encoded(*(_read(features._folder / name, rows) for name in Encoded._fields))
     except _ZARR_FAULTS as error:
         raise _damaged(features, f"a chunk cannot be read ({error})") from None
     wrong = rows[encoded.checksums() != expected]
@@ -197,8 +195,17 @@ def examine(features: FeatureSet) -> tuple[np.ndarray, list[str]]:
     return np.concatenate(intact), faults
 
 
+def _read(array: Place, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    with zarr_store(array) as store:
+        return np.asarray(zarr.open_array(store, mode="r", zarr_format=3).oindex[rows])
+
+
 def _damaged(features: FeatureSet, why: str) -> DamagedError:
-    return DamagedError(f"{features._folder} is damaged: {why}. Run `miv extract` to repair it.")
+    return DamagedError(f"{features._folder} is damaged: {why}. {repair_hint(features._folder)}")
+
+
+def repair_hint(place: Place) -> str:
+    return f"Run `miv {'store push' if isinstance(place, S3Path) else 'extract'}` to repair it."
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -1,14 +1,19 @@
 """The read-only interface to the feature store, for notebooks and scripts."""
 
+import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
 import pandas as pd
-import zarr
 
 from storage.errors import DamagedError, InputError
 from storage.files.formats import read_record_in
-from storage.store.feature_set import FeatureSet, NotStoredError
+from storage.files.s3 import Place, S3Path, place_of
+from storage.store.feature_set import FeatureSet, NotStoredError, repair_hint
+
+P = TypeVar("P", bound=Place)
 
 _LISTED = ["features", "version", "current", "created", "frames", "patients", "polyps", "width"]
 _LISTED += ["model", "image_size", "precision", "fingerprint", "cohort"]
@@ -20,16 +25,17 @@ class FeatureStore:
     `store["resnet50"]` is that set's current version, and `store["resnet50/VERSION"]` any other.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Place) -> None:
         self.path = path
 
     @classmethod
     def open(cls, path: str | Path) -> "FeatureStore":
-        """Open `WORKSPACE/features.zarr` for reading."""
-        folder = Path(path).expanduser().resolve()
+        """Open `WORKSPACE/features.zarr`, or a store that was pushed to `s3://…`, for reading."""
+        folder = place_of(path, of="feature store").resolve()
         if not (folder / "zarr.json").is_file():
             raise InputError(
-                f"{folder} is no feature store. `miv extract` writes WORKSPACE/features.zarr."
+                f"{folder} is no feature store. `miv extract` writes WORKSPACE/features.zarr, and "
+                "`miv store push` copies it to S3."
             )
         read_record_in("feature store", folder)
         return cls(folder)
@@ -72,19 +78,24 @@ class FeatureStore:
         return current_version(self.path / name)
 
 
-def version_folders(store: Path, name: str | None = None) -> list[Path]:
+def version_folders(store: P, name: str | None = None) -> list[P]:
     """List the folders of published versions, including damaged ones, of one set or of all sets."""
-    folders = sorted(path for path in store.glob("*/*") if path.is_dir() and path.name[0] != ".")
+    folders: list[Any]
+    if isinstance(store, S3Path):
+        # An object store cannot rename. There a version is published by writing its record last.
+        found = (version for features in store.folders() for version in features.folders())
+        named = (version for version in found if re.fullmatch("[0-9a-f]{16}", version.name))
+        folders = [version for version in named if (version / "zarr.json").is_file()]
+    else:
+        folders = sorted(path for path in store.glob(f"[!.@#]*/{'[0-9a-f]' * 16}") if path.is_dir())
     return [folder for folder in folders if name in (None, folder.parent.name)]
 
 
-def current_version(feature_set: Path) -> str:
+def current_version(feature_set: Place) -> str:
     """Return the set's current version, or "" if none has been published."""
-    if not (feature_set / "zarr.json").is_file():
+    if not (record := feature_set / "zarr.json").is_file():
         return ""
     try:
-        return str(zarr.open_group(feature_set, mode="r").attrs.get("current", ""))
-    except (ValueError, TypeError) as error:
-        raise DamagedError(
-            f"{feature_set / 'zarr.json'} is damaged ({error}). Run `miv extract` to repair it."
-        ) from None
+        return str(json.loads(record.read_bytes()).get("attributes", {}).get("current", ""))
+    except (ValueError, AttributeError) as error:
+        raise DamagedError(f"{record} is damaged ({error}). {repair_hint(record)}") from None

@@ -23,6 +23,7 @@ from storage.store.feature_set import (
     FeatureSet,
     examine,
     index_columns,
+    read_rows,
     snapshot_id,
 )
 from storage.store.feature_store import FeatureStore, current_version
@@ -57,26 +58,44 @@ def publish(
     """
     view, encoder_id = encoder.get("view", "frame"), fingerprint(encoder)
     frames, version = viewed(cohort.frames, view), version_id(encoder_id, cohort.frames, view)
-    with workspace.lock("store"):
-        _open_set(workspace.store, name)
-    target = workspace.store / name / version
-    with replacing_folder(target, scratch=workspace.scratch / name) as draft:
-        group = zarr.create_group(draft, zarr_format=3)
-        checksums, width = _write_values(group, picture_hashes(frames, view), take)
-        _write_index(group, frames[index_columns(frames)].assign(checksum=checksums))
-        record = {
-            "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
-            "cohort": str(cohort.source),
-            "frames": len(frames),
-            "patients": frames["patient_id"].nunique(),
-            "polyps": frames.groupby(KEYS[:2]).ngroups,
-            "width": width,
-            "encoder": dict(encoder),
-            "fingerprint": encoder_id,
-            "checksum": fingerprint(snapshot_id(frames), checksums.tolist()),
-        }
-        group.update_attributes(stamped("feature set version", record))
+    hashes = picture_hashes(frames, view)
+
+    def read(rows: np.ndarray) -> Encoded:  # A row holds its views' values side by side.
+        return Encoded(*(v.reshape(len(rows), -1) for v in take(hashes[rows].ravel().tolist())))
+
+    record = {
+        "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        "cohort": str(cohort.source),
+        "encoder": dict(encoder),
+        "fingerprint": encoder_id,
+    }
+    _write_version(workspace, name, version, frames, read, stamped("feature set version", record))
     make_current(workspace, name, version)
+    return version
+
+
+def subset_id(features: FeatureSet, keep: np.ndarray) -> str:
+    """Return the name of the version that holds the rows that the mask `keep` selects."""
+    if keep.all():
+        return features.version
+    return fingerprint(features.provenance["fingerprint"], snapshot_id(features.keys[keep]))
+
+
+def publish_subset(workspace: Workspace, features: FeatureSet, keep: np.ndarray) -> str:
+    """Publish some or all rows of a version from any store, and return the new version's name.
+
+    It is the version that extracting just those frames would give. It is not made current.
+    """
+    version, kept = subset_id(features, keep), np.flatnonzero(keep)
+    if not is_published(workspace, features.name, version):
+        _write_version(
+            workspace,
+            features.name,
+            version,
+            features.keys[keep],
+            lambda rows: read_rows(features, kept[rows]),
+            features.provenance,
+        )
     return version
 
 
@@ -99,18 +118,39 @@ def _open_set(store: Path, name: str) -> zarr.Group:
     return zarr.open_group(store / name, mode="a", zarr_format=3, use_consolidated=False)
 
 
+def _write_version(
+    workspace: Workspace,
+    name: str,
+    version: str,
+    frames: pd.DataFrame,
+    read: Callable[[np.ndarray], Encoded],
+    provenance: Mapping[str, Any],
+) -> None:
+    """`read` returns the values of the rows of `frames` with these numbers."""
+    with workspace.lock("store"):
+        _open_set(workspace.store, name)
+    target = workspace.store / name / version
+    with replacing_folder(target, scratch=workspace.scratch / name) as draft:
+        group = zarr.create_group(draft, zarr_format=3)
+        checksums, width = _write_values(draft, len(frames), read)
+        _write_index(draft, frames[index_columns(frames)].assign(checksum=checksums))
+        contents = {
+            "frames": len(frames),
+            "patients": frames["patient_id"].nunique(),
+            "polyps": frames.groupby(KEYS[:2]).ngroups,
+            "width": width,
+            "checksum": fingerprint(snapshot_id(frames), checksums.tolist()),
+        }
+        group.update_attributes({**provenance, **contents})
+
+
 def _write_values(
-    group: zarr.Group, hashes: np.ndarray, take: Callable[[Sequence[str]], Encoded]
+    version: Path, count: int, read: Callable[[np.ndarray], Encoded]
 ) -> tuple[np.ndarray, int]:
-    """hashes: (row, view). A row holds its views' values side by side."""
-
-    def rows(chosen: np.ndarray) -> Encoded:
-        return Encoded(*(v.reshape(len(chosen), -1) for v in take(chosen.ravel().tolist())))
-
     arrays = [
-        group.create_array(
-            name,
-            shape=(len(hashes), sample.shape[1]),
+        _create_array(
+            version / name,
+            shape=(count, sample.shape[1]),
             chunks=(CHUNK_ROWS, sample.shape[1]),
             dtype="float32",
             fill_value=np.nan,
@@ -118,26 +158,31 @@ def _write_values(
             attributes={"coordinates": " ".join(KEYS)},
         )
         for name, axis, sample in zip(
-            Encoded._fields, ("channel", "bin"), rows(hashes[:1]), strict=True
+            Encoded._fields, ("channel", "bin"), read(np.arange(1)), strict=True
         )
     ]
     checksums = []
-    for start in range(0, len(hashes), CHUNK_ROWS):
-        encoded = rows(hashes[start : start + CHUNK_ROWS])
+    for start in range(0, count, CHUNK_ROWS):
+        encoded = read(np.arange(start, min(start + CHUNK_ROWS, count)))
         for array, values in zip(arrays, encoded, strict=True):
             array[start : start + len(values)] = values
         checksums.append(encoded.checksums())
     return np.concatenate(checksums), arrays[0].shape[1]
 
 
-def _write_index(group: zarr.Group, index: pd.DataFrame) -> None:
+def _write_index(version: Path, index: pd.DataFrame) -> None:
     for name, column in index.items():
         is_text = pd.api.types.is_string_dtype(column)
-        array = group.create_array(
-            name,
+        array = _create_array(
+            version / str(name),
             shape=(len(index),),
             chunks=(min(len(index), _KEY_CHUNK_ROWS),),
             dtype=str if is_text else column.dtype,
             dimension_names=("row",),
         )
         array[:] = column.to_numpy(dtype=object if is_text else None)
+
+
+def _create_array(folder: Path, **options: Any) -> zarr.Array:
+    # Not `Group.create_array`, which makes a hard link, and so fails on SMB and exFAT.
+    return zarr.create_array(folder, zarr_format=3, **options)

@@ -1,34 +1,44 @@
 """A matcher's folder: checksummed JSON and safetensors files, and a model card."""
 
+import hashlib
 import shutil
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import load_file, save
+from safetensors.numpy import load, save
 
 from storage.errors import DamagedError, InputError
+from storage.files.addresses import local_path
 from storage.files.formats import read_record, write_record
 from storage.files.identity import fingerprint, hash_file
 
-_RECORD = "matcher.json"
+_RECORD, _CARD = "matcher.json", "MODEL_CARD.md"
 _HEAD, _SITE, _SEEN = "head.safetensors", "site.safetensors", "training_frames.safetensors"
 
 
 @dataclass(frozen=True)
 class MatcherFiles:
-    """A verified matcher folder. `identity` is a hash of its description and files."""
+    """A verified matcher folder. `identity` is a hash of its description and files.
+
+    A study that is run again replaces the folder. So the small files are kept as they were checked,
+    and an encoder's weights are checked again whenever they are loaded or copied.
+    """
 
     folder: Path
     record: Mapping[str, Any]
     """The matcher's description, as parsed from JSON."""
     identity: str
+    hashes: Mapping[str, str] = field(repr=False)
+    """The hash of each file, by name."""
+    _arrays: Mapping[str, bytes] = field(repr=False)
 
     @classmethod
-    def open(cls, folder: Path) -> "MatcherFiles":
+    def open(cls, place: str | Path) -> "MatcherFiles":
         """Open a matcher's folder, and verify every file against its checksum."""
+        folder = local_path(place, of="matcher").absolute()
         if not (folder / _RECORD).is_file():
             raise InputError(
                 f"{folder} is no matcher: it has no {_RECORD}. Each study exports one, as "
@@ -39,10 +49,17 @@ class MatcherFiles:
         again = "Copy the matcher again, or export it again with `miv report`."
         if fingerprint(description, files) != record.get("checksum"):
             raise DamagedError(f"{folder / _RECORD} is damaged: it fails its checksum. {again}")
+        present = [name for name in _file_names(record["description"]) if (folder / name).is_file()]
+        arrays = {n: (folder / n).read_bytes() for n in (_HEAD, _SITE, _SEEN) if n in present}
+        found = {name: hashlib.sha256(data).hexdigest() for name, data in arrays.items()}
+        found |= {name: hash_file(folder / name) for name in present if name not in found}
         for name in _file_names(record["description"]):
-            if not (folder / name).is_file() or hash_file(folder / name) != record["files"][name]:
-                raise DamagedError(f"{folder / name} is missing or damaged. {again}")
-        return cls(folder, record["description"], record["checksum"])
+            if found.get(name) == record["files"][name]:
+                continue
+            if read_record("matcher", folder / _RECORD) != record:
+                return cls.open(folder)  # It was replaced just now.
+            raise DamagedError(f"{folder / name} is missing or damaged. {again}")
+        return cls(folder, record["description"], record["checksum"], found, arrays)
 
     @property
     def encoders(self) -> list[Path]:
@@ -56,15 +73,15 @@ class MatcherFiles:
 
     def site(self) -> dict[str, np.ndarray]:
         """Return the arrays of the matcher's `Site`: whitening statistics and the mean shift."""
-        return load_file(self.folder / _SITE)
+        return load(self._arrays[_SITE])
 
     def seen(self) -> np.ndarray:
         """Return `short_hashes` of the frames used for training, model selection or calibration."""
-        return load_file(self.folder / _SEEN)["hashes"]
+        return load(self._arrays[_SEEN])["hashes"]
 
     def head(self) -> dict[str, np.ndarray]:
         """Return the head's weights."""
-        return load_file(self.folder / _HEAD)
+        return load(self._arrays[_HEAD])
 
 
 def write_matcher(
@@ -76,20 +93,43 @@ def write_matcher(
     site: Mapping[str, np.ndarray],
     seen: np.ndarray,
     card: str,
+    copy_of: MatcherFiles | None = None,
 ) -> None:
+    """Write a matcher. If its encoder is another matcher's, give that one as `copy_of`."""
     folder.mkdir(parents=True, exist_ok=True)
     for weights, name in zip(encoders, _encoder_names(description), strict=True):
         shutil.copyfile(weights, folder / name)
     for name, arrays in {_HEAD: head, _SITE: site, _SEEN: {"hashes": np.unique(seen)}}.items():
         (folder / name).write_bytes(save(dict(arrays)))
-    (folder / "MODEL_CARD.md").write_text(card, encoding="utf-8")
+    (folder / _CARD).write_text(card, encoding="utf-8")
     files = {name: hash_file(folder / name) for name in _file_names(description)}
+    if copy_of and any(files[name] != copy_of.hashes[name] for name in _encoder_names(description)):
+        raise InputError(f"{copy_of.folder} was replaced while it was in use. Run this again.")
     record = {
         "checksum": fingerprint(description, files),
         "files": files,
         "description": description,
     }
     write_record("matcher", folder / _RECORD, record)
+
+
+def learned_from(folder: Path) -> tuple[str, list[str], list[str]]:
+    """Return a matcher's identity, the starts of its frames' hashes, and its weights' hashes.
+
+    Nothing is verified, so this also reads a matcher of which some files are missing.
+    """
+    record = read_record("matcher", folder / _RECORD)
+    encoder, seen = record["description"]["encoder"], folder / _SEEN
+    hashes = load(seen.read_bytes())["hashes"].tolist() if seen.is_file() else []
+    weights = [network["weights"] for network in (encoder, *encoder["joined"])]
+    return record["checksum"], [f"{number:015x}" for number in hashes], weights
+
+
+def matcher_files(folder: Path) -> list[Path]:
+    """List the files that a matcher consists of, with its record last."""
+    description = read_record("matcher", folder / _RECORD)["description"]
+    names = [*_file_names(description), _CARD, "result.json", _RECORD]
+    return [folder / name for name in names]
 
 
 def short_hashes(frame_hashes: Collection[str]) -> np.ndarray:

@@ -25,7 +25,7 @@ class PretrainingFolder:
         return self.path / "checkpoint.safetensors"
 
     def begin(self, frames: pd.DataFrame) -> None:
-        """Save the table of the run's frames, with the columns path, frame_hash and held_out."""
+        """Save the table of the run's frames: patient_id, path, frame, frame_hash and held_out."""
         with replacing_file(self.path / "frames.parquet") as draft:
             frames.to_parquet(draft, index=False)
 

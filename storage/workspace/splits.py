@@ -1,6 +1,6 @@
 """Splits on disk: a user's own table, and the record that keeps splits stable as a cohort grows."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,9 @@ from storage.files.formats import read_record, write_record
 
 TEST = 0
 """The split number of the test set. Validation folds are numbered from 1."""
+
+MARK_LENGTH = 12
+"""A frame is remembered by this many hexadecimal digits of its hash."""
 
 _MARKS = 16  # How many of a patient's frame hashes are saved, to recognise the patient later.
 
@@ -38,6 +41,19 @@ def write_splits(splits: Mapping[str, int], path: Path) -> None:
     write_table(pd.DataFrame({"patient_id": list(splits), "split": names}), path)
 
 
+def remembered_frames(path: Path) -> dict[str, set[str]]:
+    """Return each patient in a workspace's record of splits, with the saved starts of hashes."""
+    patients = read_record("splits", path)["patients"]
+    return {who: {mark for e in own for mark in e["frames"]} for who, own in patients.items()}
+
+
+def drop_patients(path: Path, patients: Collection[str]) -> None:
+    """Take these patients out of a workspace's record of splits. The others keep theirs."""
+    before = read_record("splits", path)["patients"]
+    kept = {patient: own for patient, own in before.items() if patient not in patients}
+    write_record("splits", path, {"patients": kept})
+
+
 class KeptSplits:
     """The split assignments that a workspace has made before.
 
@@ -52,7 +68,7 @@ class KeptSplits:
             read_record("splits", path)["patients"] if path.exists() else {}
         )
         self._marks = {
-            patient: {frame[:12] for frame in hashes}
+            patient: {frame[:MARK_LENGTH] for frame in hashes}
             for patient, hashes in frames.groupby("patient_id")["frame_hash"]
         }
 

@@ -88,6 +88,21 @@ def trained_plan(workspace: Workspace, name: str) -> Path:
     return workspace.plans / name
 
 
+def study_files(folder: Path) -> list[Path]:
+    """List the entries of a study's or plan's folder that are not the user's own.
+
+    Deleted in this order, what is left at any point still counts as a study, and as a damaged one.
+    """
+    try:
+        sealed = {name.split("/")[0] for name in read_record("study", folder / _CONTENTS)["files"]}
+    except DamagedError:
+        sealed = set()
+    written = {"matcher", "predictions.parquet", "report.html", "results.csv", "splits.csv"}
+    written |= {"tables.md", "tables.tex", *(sealed & {entry.name for entry in folder.iterdir()})}
+    first, last = ["frames.parquet"], ["config.yaml", _CONTENTS, "fits.json"]
+    return [folder / name for name in (*first, *sorted(written - {*first, *last}), *last)]
+
+
 def seal(folder: Path, key: str) -> None:
     """Record `key`, the hash of the folder's inputs, and the hash of every file in the folder."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file())

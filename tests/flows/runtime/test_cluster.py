@@ -16,7 +16,7 @@ from storage.files.layout import Workspace
 def run(services, tmp_path):
     @pipeline_flow
     def fan_out(function, calls, gpu=False):
-        with working(Workspace(tmp_path), device="auto", processes=None) as workers:
+        with working(Workspace(tmp_path)) as workers:
             return list(workers.run(worker_task(function), [{"label": "x"}] * calls, gpu=gpu))
 
     return fan_out

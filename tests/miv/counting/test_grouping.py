@@ -7,9 +7,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-
 from miv.counting.grouping import Dendrogram, ScoredExamination, counting_figures, tally
 from miv.counting.pairs import score_pairs
+
 from miv.counting.patient import subsample_detections
 from miv.counting.thresholds import operating_points, point_for, safety_margin, thresholds_for
 from miv.heads.paper import PaperHead

@@ -8,11 +8,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.linalg import fractional_matrix_power
-
 from miv.counting.calibration import calibrate_labelled, calibrate_unlabelled
 from miv.counting.examinations import one_thread, simulate_examinations
 from miv.counting.grouping import counting_figures
+from scipy.linalg import fractional_matrix_power
+
 from miv.counting.rule import fit_rule
 from miv.counting.site import Guard
 from miv.counting.thresholds import point_for

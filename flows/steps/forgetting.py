@@ -1,0 +1,167 @@
+"""The steps of `miv forget`: find and remove a patient's traces, and list what is out of reach."""
+
+import difflib
+import os
+import shlex
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import UUID
+
+import yaml
+
+from flows.runtime.progress import warn
+from flows.runtime.server.process import remove_abandoned_databases
+from storage.errors import InputError, refuse
+from storage.files.layout import Workspace
+from storage.wording import plural
+from storage.workspace.copies import copied_versions
+from storage.workspace.forgetting.erasing import erase, studies_to_rerun
+from storage.workspace.forgetting.register import Forgotten
+from storage.workspace.forgetting.remains import mention_pattern, own_files_naming
+from storage.workspace.forgetting.traces import Traces, find_traces
+
+
+@dataclass(frozen=True)
+class Forgetting:
+    """What `forget` did or would do, as lines for the user."""
+
+    removed: list[str]
+    reruns: list[str]
+    """A command for each study that must be run again."""
+    out_of_reach: list[str]
+
+
+def forget(workspace: Workspace, patients: Sequence[str], *, remove: bool) -> Forgetting:
+    """Find these patients' traces and, with `remove`, remove them."""
+    if not (workspace.root / "locks").is_dir() and not workspace.store.is_dir():
+        raise InputError(f"{workspace.root} is no workspace. Correct --workspace.")
+    if not all(patients) or not (patients or workspace.forgetting.exists()):
+        raise InputError("Name one patient or more, by their ids in the cohort.")
+    with ExitStack() as stack:
+        if remove:
+            stack.enter_context(workspace.alone())
+            if workspace.is_used_by("service"):
+                raise InputError(
+                    f"`miv serve` keeps run records of {workspace.root} open. Stop it, forget, "
+                    "and start it again."
+                )
+        traces = find_traces(workspace, patients)
+        if url := os.environ.get("PREFECT_API_URL"):
+            from flows.runtime.api import using_chosen
+
+            stack.enter_context(using_chosen(url))
+        _refuse_unknown(workspace, patients, traces.known)
+        runs, own_files = (
+            _runs_on_server(workspace, patients),
+            own_files_naming(workspace, patients),
+        )
+        done = Forgetting(
+            list(_removed(workspace, traces, runs)),
+            list(_reruns(workspace, traces)),
+            list(_out_of_reach(workspace, traces, patients, own_files)),
+        )
+        if remove:
+            if runs:
+                from flows.runtime.server.records import delete_runs
+
+                delete_runs(runs)
+            remove_abandoned_databases()
+            erase(workspace, traces)
+    return done
+
+
+def _runs_on_server(workspace: Workspace, patients: Sequence[str]) -> list[UUID]:
+    if not os.environ.get("PREFECT_API_URL"):
+        return []
+    from flows.runtime.server.records import runs_mentioning
+
+    return runs_mentioning(mention_pattern(patients), workspace.root)
+
+
+def _refuse_unknown(workspace: Workspace, patients: Sequence[str], known: Collection[str]) -> None:
+    """Raise for an id that is probably mistyped, so that nobody takes the patient for forgotten."""
+    before, problems = Forgotten.read(workspace), []
+    for patient in patients:
+        if patient in known or before.names([patient]).any():
+            continue
+        if not (_runs_on_server(workspace, [patient]) or own_files_naming(workspace, [patient])):
+            alike = (f" Did you mean {a!r}?" for a in difflib.get_close_matches(patient, known, 1))
+            problems.append(f"{workspace.root} has no patient {patient!r}.{''.join(alike)}")
+    if not any(workspace.scratch.glob("encoded-*/*")):
+        refuse(problems, "Nothing was removed.")
+    for problem in problems:
+        warn(f"{problem} Its unpublished embeddings, which carry no ids, could still be theirs.")
+
+
+def _removed(workspace: Workspace, traces: Traces, runs: Sequence[UUID]) -> Iterator[str]:
+    def inside(path: Path) -> Path:
+        return path.relative_to(workspace.root)
+
+    for features in traces.cut_versions:
+        rows = plural(int(traces.forgotten.names(features.keys["patient_id"]).sum()), "embedding")
+        yield f"{rows} of {features.name}/{features.version}; the others stay, in a new version"
+    yield from (f"all of {inside(folder)}" for folder in traces.versions)
+    yield from (f"their split in {inside(path)}" for path in traces.splits)
+    for folder, record in traces.studies.items():
+        yield f"{inside(folder)}{'' if record else ', which is damaged and cannot be checked'}"
+    yield from (f"the matcher {inside(folder)}" for folder in traces.matchers)
+    yield from (f"the SimCLR run {inside(folder)}" for folder in traces.pretrainings)
+    yield from (f"the weights {inside(file)}" for file in traces.weights)
+    yield from (f"the history of `miv serve`, in {inside(file)}" for file in traces.runs)
+    snapshots = [path for path in traces.extractions if path.suffix == ".parquet"]
+    counted = [
+        (snapshots, "their rows in {} of a cohort", "snapshot"),
+        (traces.fits, "{} that no remaining study uses", "fit"),
+        (traces.unfinished, "{} of unfinished work", "piece"),
+        (runs, "{} on the Prefect server, with logs and artifacts", "run"),
+    ]
+    yield from (text.format(plural(len(some), noun)) for some, text, noun in counted if some)
+
+
+def _reruns(workspace: Workspace, traces: Traces) -> Iterator[str]:
+    earlier = {
+        file.stem: file
+        for file in workspace.rerun.glob("[!.]*.yaml")
+        if not (workspace.studies / file.stem / "contents.json").exists()
+    }
+    going = {name: f / "config.yaml" for name, f in studies_to_rerun(workspace, traces).items()}
+    for name, file in sorted((earlier | going).items()):
+        cohort = yaml.safe_load(file.read_bytes())["study"]["cohort"]
+        options = ("--config", workspace.rerun / f"{name}.yaml", "--workspace", workspace.root)
+        yield shlex.join(map(str, ["miv", "run", cohort, *options, "--name", name]))
+
+
+def _out_of_reach(
+    workspace: Workspace, traces: Traces, patients: Sequence[str], own_files: Sequence[Path]
+) -> Iterator[str]:
+    forgotten = traces.forgotten
+    yield from (f"{cohort}, and the frames that it names" for cohort in traces.cohorts)
+    going = [*traces.matchers, *traces.studies]
+    for path in own_files:
+        if path not in going:
+            yield f"{path}, which is yours and seems to name them"
+    if traces.sharing:
+        yield f"frames that are also filed under {', '.join(traces.sharing)}, and so stay"
+    for store, versions in copied_versions(workspace).items():
+        if there := sorted(forgotten.versions.intersection(versions)):
+            yield f"the pushed store {store}: push again, then delete {', '.join(there)} there"
+    yield "copies of these matchers, and matchers calibrated from them or on these patients" + (
+        f" (a copy's matcher.json has the checksum {' or '.join(sorted(forgotten.matchers))})"
+        * bool(forgotten.matchers)
+    )
+    yield (
+        "results of identify, apply-review and evaluate, with their embeddings.safetensors and "
+        "review pages, and readers' decisions"
+    )
+    database = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser() / "prefect.db"
+    if database.exists():
+        yield f"{database}, if the first release of polyp-miv has run here"
+    is_chosen = bool(os.environ.get("PREFECT_API_URL"))
+    yield (
+        "the Prefect server's events and backups"
+        if is_chosen
+        else "runs on a Prefect server of your own: set PREFECT_API_URL, and forget again"
+    )
+    yield "backups and snapshots of the workspace's disk"

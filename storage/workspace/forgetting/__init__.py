@@ -1,0 +1,1 @@
+"""Removing patients from a workspace, and keeping them out of it."""
