@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from tests.reader import Reader
+from tests.s3 import Bucket, s3_server
 
 # The tests must reach none of the developer's own servers, and leave their history alone.
 _prefect_home = tempfile.TemporaryDirectory(prefix="miv-prefect-", ignore_cleanup_errors=True)
@@ -41,6 +42,18 @@ def shared():
     folder = Path(__file__).resolve().parents[2] / "shared"
     need(folder.is_dir(), "needs ../shared, with the real frames and reference vectors")
     return folder
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with s3_server() as variables:
+        yield variables
+
+
+@pytest.fixture
+def bucket(s3):
+    """A new bucket on a real S3 server."""
+    return Bucket()
 
 
 @pytest.fixture(scope="module")

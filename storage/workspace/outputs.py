@@ -5,18 +5,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from storage.errors import DamagedError, InputError
+from storage.files.addresses import local_path
 from storage.files.atomic import replacing_folder
 from storage.files.formats import read_record, write_record
+from storage.files.locks import locked
 
 RECORD = "result.json"
 
 
 def check_output(kind: str, out: str | Path) -> Path:
     """Return the folder's absolute path, if writing there would destroy nothing."""
-    folder = Path(out).expanduser().resolve()
+    folder = local_path(out, of="output").resolve()
     if Path.cwd().is_relative_to(folder) or folder.is_mount():
         raise InputError(
             f"{folder} is in use, and cannot be replaced whole. Name a folder inside it."
@@ -38,7 +38,7 @@ def replacing_output(
     """Yield a temporary folder that then replaces `folder`, with `record` as its result.json."""
     lock = folder.with_name(f".{folder.name}.lock")
     try:
-        with FileLock(lock), replacing_folder(folder, ours=ours) as draft:
+        with locked(lock), replacing_folder(folder, ours=ours) as draft:
             yield draft
             write_record(kind, draft / RECORD, record)
     finally:

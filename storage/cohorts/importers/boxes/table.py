@@ -6,13 +6,13 @@ from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
-from filelock import FileLock
 
 from storage.cohorts.columns import optional
 from storage.cohorts.importers.boxes.placing import PlacedBox
 from storage.cohorts.tables import MAX_BYTES, MAX_ROWS, read_table, write_table
 from storage.errors import InputError
 from storage.files.atomic import replacing_file
+from storage.files.locks import locked
 from storage.frames.boxes import CORNERS
 
 _COLUMNS = ["patient_id", "camera", "frame", "path", *CORNERS, "confidence", "class", "track"]
@@ -72,7 +72,7 @@ def replace_rows(path: Path, rows: pd.DataFrame) -> tuple[int, list[str]]:
     target = path.resolve()  # A link to the table stays a link.
     target.parent.mkdir(parents=True, exist_ok=True)
     # Imports that run side by side must not lose each other's rows.
-    with FileLock(target.with_name(f".{target.name}.lock")):
+    with locked(target.with_name(f".{target.name}.lock")):
         table = read_existing(path)
         is_replaced = (table["patient_id"] == rows["patient_id"][0]) & (
             _cameras(table) == _cameras(rows)[0]
