@@ -9,7 +9,7 @@ COPY storage /source/storage
 COPY features /source/features
 COPY miv /source/miv
 COPY flows /source/flows
-RUN pip install --constraint /source/requirements.lock /source && rm -r /source
+RUN pip install --constraint /source/requirements.lock "/source[s3]" && rm -r /source
 
 # A new named volume takes its owner from the folder that it is mounted on.
 RUN useradd --create-home --uid 1000 miv \

@@ -1,4 +1,5 @@
 # polyp-miv as a service. docs/service.md says how to start it.
+# It needs Docker Engine 25 or later, and MIV_DATA must be readable by the user with id 1000.
 name: polyp-miv
 
 x-miv: &miv
@@ -11,6 +12,11 @@ x-files: &files
   - workspace:/workspace
   - models:/home/miv/.cache
   - ${MIV_DATA:?Set MIV_DATA to the folder that holds your cohorts}:/data:ro
+
+# Docker may give every container the host's proxy. Patient ids must not go there.
+x-direct: &direct
+  NO_PROXY: &hosts localhost,127.0.0.1,prefect,scheduler,postgres,${NO_PROXY:-}
+  no_proxy: *hosts
 
 x-health: &health
   interval: 15s
@@ -25,6 +31,7 @@ x-worker: &worker
   depends_on:
     scheduler: {condition: service_healthy}
   environment:
+    <<: *direct
     # Dask's defaults return memory after every training step, which then faults it in again.
     MALLOC_TRIM_THRESHOLD_: "536870912"
     MALLOC_MMAP_THRESHOLD_: "33554432"
@@ -53,6 +60,7 @@ services:
     depends_on:
       postgres: {condition: service_healthy}
     environment:
+      <<: *direct
       PREFECT_SERVER_DATABASE_DRIVER: postgresql+asyncpg
       PREFECT_SERVER_DATABASE_HOST: postgres
       PREFECT_SERVER_DATABASE_PORT: "5432"
@@ -69,11 +77,13 @@ services:
   serve:
     <<: *miv
     command: [miv, serve, --workspace, /workspace]
+    stop_grace_period: 1m
     volumes: *files
     depends_on:
       prefect: {condition: service_healthy}
       scheduler: {condition: service_healthy}
     environment:
+      <<: *direct
       PREFECT_API_URL: http://prefect:4200/api
       PREFECT_RUNNER_SERVER_ENABLE: "true"
       MIV_DASK_SCHEDULER: tcp://scheduler:8786
@@ -84,6 +94,7 @@ services:
   scheduler:
     <<: *miv
     command: [dask, scheduler, --port, "8786", --dashboard-address, ":8787"]
+    environment: *direct
     healthcheck:
       <<: *health
       test: [CMD, python, -c, "import httpx; httpx.get('http://localhost:8787/health').raise_for_status()"]

@@ -3,56 +3,58 @@
 Usage: python -m benchmarks.faults FOLDER [KILLS]
 
 After each fault the store must verify, no lock may be held, and the study, run again, must end
-with the very results of an unbroken one. The full disk is a small tmpfs, which needs root.
+with the very results of an unbroken one. The full disk is a small tmpfs, and needs root.
+So does the exFAT disk, which has no hard links, and also needs exfatprogs and exfat-fuse.
+Then benchmarks/kills.py makes the KILLS, 100 by default.
 """
 
 import os
-import random
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 import psutil
 import yaml
-from filelock import FileLock
 
+from benchmarks import kills
 from benchmarks.commands import MIV
+from benchmarks.victims import write_tiny_encoder
 from storage.cohorts.synthetic.cohorts import write_cohort
 from storage.files.layout import Workspace
+from storage.files.locks import is_locked
 from storage.workspace.maintenance import verify_store
 
 SETTINGS = {
-    "features": [{"name": "resnet18.a1_in1k", "image_size": 96}],
     "grid": {"poolings": ["mean", "dba_l1"]},
     "splits": {"folds": 3},
+    "transform": {"channels": 64},
     "training": {"epochs": 6},
     "workers": 2,
 }
-SIMCLR = {
-    "features": [{"name": "resnet18_simclr", "image_size": 32}],
-    "simclr": {"epochs": 3, "warmup_epochs": 1},
-    "workers": 1,
-}
+SIMCLR = {"simclr": {"epochs": 3, "warmup_epochs": 1}, "workers": 1}
 PARTS, FITS = "scratch/encoded-*/*.safetensors", "fits/*.safetensors"
-_PART_COUNT, _FIT_COUNT = 5, 6
-_STEPS = _PART_COUNT + 1 + _FIT_COUNT  # Publishing is the one between.
+_FIT_COUNT = 6
 _PATIENCE_SECONDS = 600
 
 
 class Run:
     """A `miv` command in a process group of its own, and every process that it has started."""
 
-    def __init__(self, folder: Path, workspace: Path, stage: str = "run") -> None:
+    def __init__(
+        self, folder: Path, workspace: Path, stage: str = "run", variables: Mapping[str, str] = {}
+    ) -> None:
         self.workspace, self._log = workspace, folder / f"run-{time.time_ns()}.log"
         command = [MIV, stage, folder / "manifest.csv", "--config", folder / f"{stage}.yaml"]
         with self._log.open("w") as log:
             self.process = psutil.Popen(
                 [*command, "--workspace", workspace],
+                cwd=folder,
+                env=os.environ | dict(variables),
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
@@ -81,11 +83,8 @@ class Run:
         assert not self._alive(), f"Left behind: {[p.cmdline() for p in self._alive()]}"
         return self.process.returncode
 
-    @property
-    def steps_done(self) -> int:
-        if any(self.workspace.glob("extractions/*.json")):
-            return _PART_COUNT + 1 + len(list(self.workspace.glob(FITS)))
-        return len(list(self.workspace.glob(PARTS)))
+    def kill_a_worker(self) -> None:
+        next(p for p in self.process.children() if "spawn_main" in " ".join(p.cmdline())).kill()
 
     @property
     def output(self) -> str:
@@ -100,35 +99,56 @@ class Run:
 
 
 class Trials:
-    def __init__(self, folder: Path) -> None:
-        """Write a cohort, and run it once with no fault."""
-        self.folder = folder
-        write_cohort(folder, polyps_per_patient=[2] * 26, side=96)
-        (folder / "run.yaml").write_text(yaml.safe_dump(SETTINGS))
-        (folder / "pretrain.yaml").write_text(yaml.safe_dump(SETTINGS | SIMCLR))
+    def __init__(self, folder: Path, variables: Mapping[str, str] = {}) -> None:
+        """Write a cohort, and run it once with no fault. Every run gets the `variables`."""
+        self.folder, self._variables = folder, variables
+        write_cohort(folder, polyps_per_patient=[2] * 26, side=48)
+        encoder = write_tiny_encoder(folder)
+        (folder / "run.yaml").write_text(yaml.safe_dump(SETTINGS | {"features": [encoder]}))
+        simclr = SIMCLR | {"features": [encoder | {"name": "tiny_simclr"}]}
+        (folder / "pretrain.yaml").write_text(yaml.safe_dump(SETTINGS | simclr))
         self.unbroken = self.start("unbroken")
         assert self.unbroken.end() == 0, self.unbroken.output
 
     def start(self, name: str) -> Run:
-        return Run(self.folder, self.folder / name)
-
-    def killed(self, name: str, *, step: int, delay: float, whole_group: bool) -> str:
-        """Kill the command alone, or with its workers, `delay` seconds after a step is saved."""
-        run = self.start(name)
-        run.until(lambda: run.steps_done >= step or run.process.poll() is not None)
-        moment = time.monotonic() + delay
-        run.until(lambda: time.monotonic() >= moment)
-        (os.killpg if whole_group else os.kill)(run.process.pid, signal.SIGKILL)
-        assert run.end() == -signal.SIGKILL, "The run had ended before it was killed."
-        return self.resume(name)
+        return Run(self.folder, self.folder / name, "run", self._variables)
 
     def worker_killed(self, name: str, *, after: str) -> str:
         run = self.start(name)
         run.until_written(after)
-        next(p for p in run.process.children() if "spawn_main" in " ".join(p.cmdline())).kill()
+        run.kill_a_worker()
         assert run.end() == 0, run.output
-        self._compare(run.workspace)
+        self.compare(run.workspace)
         return "the same run went on"
+
+    def command_killed(self, name: str, *, after: str) -> str:
+        """Kill only the command. Its server and its workers must end by themselves."""
+        run = self.start(name)
+        run.until_written(after)
+        run.process.kill()
+        assert run.end() == -signal.SIGKILL
+        return self.resume(name)
+
+    def on_exfat(self, name: str) -> str:
+        disk, image = self.folder / name, self.folder / f"{name}.image"
+        disk.mkdir()
+        subprocess.run(["truncate", "--size=200M", image], check=True)
+        subprocess.run(["mkfs.exfat", image], check=True, capture_output=True)
+        mount = ["mount", "-t", "exfat-fuse", "-o", "loop", image, disk]
+        subprocess.run(mount, check=True, capture_output=True)
+        try:
+            resumed = self.command_killed(name, after=FITS)
+            (notes := disk / "studies/quick/notes.txt").write_text("The user's own file.")
+            (disk / "studies/quick/report.html").unlink()
+            patient = pd.read_csv(self.folder / "manifest.csv")["patient_id"][0]
+            for command in (["report"], ["forget", patient, "--yes"], ["store", "verify"]):
+                subprocess.run(
+                    [MIV, *command, "--workspace", disk], check=True, capture_output=True
+                )
+            assert notes.exists()
+            return f"{resumed} Then report, forget and verify."
+        finally:
+            subprocess.run(["umount", disk], check=True)
 
     def pretraining_killed(self) -> str:
         def start(name: str) -> Run:
@@ -148,7 +168,7 @@ class Trials:
     def two_at_once(self, name: str) -> str:
         runs = [self.start(name), self.start(name)]
         assert [run.end() for run in runs] == [0, 0], "".join(run.output for run in runs)
-        self._compare(runs[0].workspace)
+        self.compare(runs[0].workspace)
         assert sum("encoded 0 of" in run.output for run in runs) == 1
         return "both ended, and one encoded"
 
@@ -173,18 +193,18 @@ class Trials:
 
     def resume(self, name: str) -> str:
         workspace = self.folder / name
-        _check_sound(workspace)
+        check_sound(workspace)
         kept = len(list(workspace.glob(FITS)))
         run = self.start(name)
         assert run.end() == 0, run.output
-        self._compare(workspace)
+        self.compare(workspace)
         assert f"Ran {_FIT_COUNT - kept} of {_FIT_COUNT} fits" in run.output, run.output
         return " ".join(
             line for line in run.output.splitlines() if "encoded" in line or "Ran" in line
         )
 
-    def _compare(self, workspace: Path) -> None:
-        _check_sound(workspace)
+    def compare(self, workspace: Path) -> None:
+        check_sound(workspace)
         ours, theirs = (place / "studies/quick" for place in (workspace, self.unbroken.workspace))
         assert (ours / "results.csv").read_text() == (theirs / "results.csv").read_text()
         assert pd.read_parquet(ours / "predictions.parquet")["probability"].equals(
@@ -192,35 +212,25 @@ class Trials:
         )
 
 
-def _check_sound(workspace: Path) -> None:
+def check_sound(workspace: Path) -> None:
     if (workspace / "features.zarr" / "zarr.json").exists():
         assert not any(verify_store(Workspace(workspace)).values())
-    for lock in workspace.glob("locks/*.lock"):
-        with FileLock(lock, blocking=False):
-            pass
+    assert not any(map(is_locked, workspace.glob("locks/*.lock")))
 
 
-def main(folder: Path, kills: int) -> None:
-    trials, rng = Trials(folder), random.Random(0)
+def main(folder: Path, times: int) -> None:
+    def report(fault: str, outcome: str) -> None:
+        print(f"{fault}: {outcome}", flush=True)
+
+    trials = Trials(folder)
     for stage, pattern in {"extraction": PARTS, "training": FITS}.items():
-        print(
-            f"worker killed in {stage}:",
-            trials.worker_killed(f"worker-{stage}", after=pattern),
-            flush=True,
-        )
-        print(
-            f"disk full in {stage}:", trials.full_disk(f"disk-{stage}", after=pattern), flush=True
-        )
-    print("two runs at once:", trials.two_at_once("twice"), flush=True)
-    print("SIGKILL in SimCLR:", trials.pretraining_killed(), flush=True)
-    for number in range(kills):
-        # Tied to the run's progress, so that the moments span it on a fast machine and a slow one.
-        step, delay = 1 + number * _STEPS // kills, rng.uniform(0, 0.8)
-        resumed = trials.killed(
-            f"kill-{number}", step=step, delay=delay, whole_group=number % 2 == 0
-        )
-        print(f"SIGKILL {delay:.2f} s after step {step} of {_STEPS}: {resumed}", flush=True)
+        report(f"worker killed in {stage}", trials.worker_killed(f"worker-{stage}", after=pattern))
+        report(f"disk full in {stage}", trials.full_disk(f"disk-{stage}", after=pattern))
+    report("two runs at once", trials.two_at_once("twice"))
+    report("SIGKILL in SimCLR", trials.pretraining_killed())
+    report("SIGKILL on exFAT", trials.on_exfat("exfat"))
+    kills.main(folder / "kills", times)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).absolute(), int(sys.argv[2]) if len(sys.argv) > 2 else 20)
+    main(Path(sys.argv[1]).absolute(), int(sys.argv[2]) if len(sys.argv) > 2 else 100)

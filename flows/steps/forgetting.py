@@ -124,7 +124,8 @@ def _reruns(workspace: Workspace, traces: Traces) -> Iterator[str]:
     earlier = {
         file.stem: file
         for file in workspace.rerun.glob("[!.]*.yaml")
-        if not (workspace.studies / file.stem / "contents.json").exists()
+        if (study := workspace.studies / file.stem) in traces.studies
+        or not (study / "config.yaml").exists()
     }
     going = {name: f / "config.yaml" for name, f in studies_to_rerun(workspace, traces).items()}
     for name, file in sorted((earlier | going).items()):

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -47,12 +47,16 @@ class S3Path:
         return self
 
     def is_file(self) -> bool:
+        return self.stamp() is not None
+
+    def stamp(self) -> tuple[int, str] | None:
+        """Return the object's size and its ETag, which changes with it. None if it is missing."""
+        bucket, _, key = self.key.partition("/")
         # s3fs's own `isfile` answers False when the server is out of reach.
-        try:
-            with _reaching(self) as s3:
-                return s3.info(self.key)["type"] == "file"
-        except FileNotFoundError:
-            return False
+        with suppress(FileNotFoundError), _reaching(self) as s3:
+            head = key and s3.call_s3("head_object", Bucket=bucket, Key=key)
+            return (head["ContentLength"], head["ETag"]) if head else None
+        return None
 
     def folders(self) -> list["S3Path"]:
         """List the prefixes directly under this one."""

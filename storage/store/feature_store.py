@@ -64,8 +64,9 @@ class FeatureStore:
         return FeatureSet(self.path / name / ("" if "/" in name else self._current(name)))
 
     def __contains__(self, name: str) -> bool:
-        versions = (f"{folder.parent.name}/{folder.name}" for folder in version_folders(self.path))
-        return name in versions or name in iter(self)
+        features, slash, version = name.partition("/")
+        versions = [folder.name for folder in version_folders(self.path, features)]
+        return version in versions if slash else bool(versions and self._current(features))
 
     def __iter__(self) -> Iterator[str]:
         names = sorted({folder.parent.name for folder in version_folders(self.path)})
@@ -83,7 +84,8 @@ def version_folders(store: P, name: str | None = None) -> list[P]:
     folders: list[Any]
     if isinstance(store, S3Path):
         # An object store cannot rename. There a version is published by writing its record last.
-        found = (version for features in store.folders() for version in features.folders())
+        sets = (features for features in store.folders() if name in (None, features.name))
+        found = (version for features in sets for version in features.folders())
         named = (version for version in found if re.fullmatch("[0-9a-f]{16}", version.name))
         folders = [version for version in named if (version / "zarr.json").is_file()]
     else:
