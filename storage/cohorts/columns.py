@@ -12,6 +12,7 @@ from storage.frames.video import is_video
 
 KEYS = ["patient_id", "polyp_id", "frame"]
 DETECTION_KEYS = ["patient_id", "detection_id", "frame"]
+IDS = ["polyp_id", "detection_id"]
 NOTES = ["time", "camera", "segment", "size_mm", "morphology", "confidence"]
 """Optional columns with a meaning, besides a box's corners."""
 SECONDS = "time_seconds"
@@ -31,7 +32,9 @@ _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,2})?", re.I
 _GROUPED = re.compile(
     r"[+-]?[1-9][0-9]{0,2}(?P<mark>[,.'\s])[0-9]{3}((?P=mark)[0-9]{3})*([.,][0-9]+)?"
 )
-_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
+_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_DECIMAL_COMMA = re.compile(r"[+-]?[0-9][0-9.'\s]*,[0-9]+")
+_MISSING = re.compile(r"<?n\.?/?a\.?>?|nan|nat|null|none|nil|unknown|missing|\\n|[-–—?.]*", re.I)
 # Past 24 hours, a time cell reads as a duration with days, or as a date in January 1900.
 _CLOCK = re.compile(
     r"((?P<days>[0-9]{1,2}) days?,? |1900-01-(?P<date>0[1-9])[ T]|1899-12-3[01][ T])?"
@@ -42,11 +45,16 @@ _CLOCK = re.compile(
 
 def frame_number(frame: str) -> int | None:
     """Parse a frame number (`3`, `3.0`) or a role (`Best full`). Return None for anything else."""
+    if frame.isascii() and frame.isdigit() and len(frame) <= 18:
+        return int(frame)
     role = " ".join(re.split(r"[\s_-]+", frame.casefold()))
     if role in ROLES:
         return ROLES.index(role) + 1
+    # NumPy writes exponents. A spreadsheet does only for numbers that it has rounded.
+    if re.fullmatch(r"[0-9](\.[0-9]{1,20})?[eE]\+?0?[0-8]", frame):
+        return int(float(frame)) if float(frame).is_integer() else None
     # At most two zeros may follow the decimal mark, since 1.000 could mean a thousand.
-    number = re.fullmatch(r"([0-9]{1,18})([.,]0{1,2})?", frame)
+    number = re.fullmatch(r"([0-9]{1,18})[.,]0{1,2}", frame)
     return int(number[1]) if number else None
 
 
@@ -60,15 +68,14 @@ def read_numbers(cells: pd.Series) -> pd.Series:
     """Parse a column of numbers, with a decimal point or comma. What cannot be read is NaN.
 
     `1,250` could be a thousand times `1.250`. It is read only if another cell of the column shows
-    that the comma is the decimal mark.
+    that the comma is the decimal mark, and then `1.250` is not.
     """
     decimal_comma = any(
-        re.fullmatch("[+-]?[0-9]+,[0-9]+", cell) and not _THOUSANDS.fullmatch(cell)
-        for cell in cells
+        _DECIMAL_COMMA.fullmatch(cell) and not _THOUSANDS.fullmatch(cell) for cell in cells.tolist()
     )
 
     def number(cell: str) -> float:
-        if _THOUSANDS.fullmatch(cell) and not decimal_comma:
+        if _THOUSANDS.fullmatch(cell) and ("," in cell) != decimal_comma:
             return math.nan
         if not (_NUMBER.fullmatch(cell) or _THOUSANDS.fullmatch(cell)) and (
             grouped := _GROUPED.fullmatch(cell)
@@ -99,7 +106,12 @@ def read_times(cells: pd.Series) -> pd.Series:
         return 3600 * hours + 60 * int(found["m"]) + float(found["s"].replace(",", "."))
 
     seconds = read_numbers(cells).fillna(cells.map(clock).astype(float))
-    return seconds.where(seconds >= 0)
+    return seconds.where((seconds >= 0) & ~cells.str.endswith("%"))
+
+
+def is_missing(cell: str) -> bool:
+    """Tell whether a cell is empty, or holds a usual word for no value, such as R's `NA`."""
+    return bool(_MISSING.fullmatch(cell))
 
 
 def clock_time(seconds: float) -> str:
@@ -124,7 +136,7 @@ def corners_of(frames: pd.DataFrame) -> np.ndarray:
 def streams_of(frames: pd.DataFrame) -> pd.Series:
     """Name each row's run of consecutively numbered frames: its camera, and its video if any."""
     paths = optional(frames, "path")
-    videos = paths.where(paths.map(is_video).astype(bool), "")
+    videos = paths.where(paths.isin(list(filter(is_video, paths.unique().tolist()))), "")
     return optional(frames, "camera").astype(str) + "\n" + videos.astype(str)
 
 

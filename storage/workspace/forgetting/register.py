@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from storage.cohorts.cohort import Cohort
+from storage.cohorts.listing import line_of
 from storage.errors import InputError, refuse
 from storage.files.formats import read_record, write_record
 from storage.files.layout import Workspace
@@ -78,7 +79,7 @@ class Forgotten:
         patients = plural(cohort.frames.loc[gone, "patient_id"].nunique(), "patient")
         if gone.all():
             raise InputError(f"{cohort.source} names only patients whom `miv forget` has removed.")
-        line = cohort.frames.index[gone].min()
+        line = min(map(line_of, cohort.frames.index[gone]))
         warning = (
             f"{cohort.source} still names {patients} whom `miv forget` has removed from this "
             f"workspace. Left out {plural(int(gone.sum()), 'row')}"
@@ -97,7 +98,7 @@ class Forgotten:
         paths = cohort.frames.loc[self.shows(cohort.frames["frame_hash"]), "path"]
         refuse(
             [
-                f"{f'{cohort.source}, line {line}' if line > 0 else path}: this is a frame of a "
+                f"{f'{cohort.source}, line {line_of(line)}' if line > 0 else path}: this is a frame of a "
                 "patient whom `miv forget` has removed from this workspace."
                 for line, path in paths.sort_index().items()
             ],
