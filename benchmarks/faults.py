@@ -10,13 +10,15 @@ Then benchmarks/kills.py makes the KILLS, 100 by default.
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import httpx
 import pandas as pd
 import psutil
 import yaml
@@ -46,15 +48,21 @@ class Run:
     """A `miv` command in a process group of its own, and every process that it has started."""
 
     def __init__(
-        self, folder: Path, workspace: Path, stage: str = "run", variables: Mapping[str, str] = {}
+        self,
+        folder: Path,
+        workspace: Path,
+        stage: str = "run",
+        variables: Mapping[str, str] = {},
+        arguments: Sequence[str] = (),
     ) -> None:
+        """Without `arguments`, the command gets the cohort and settings in `folder`."""
         self.workspace, self._log = workspace, folder / f"run-{time.time_ns()}.log"
-        command = [MIV, stage, folder / "manifest.csv", "--config", folder / f"{stage}.yaml"]
+        command = [MIV, stage, *(arguments or ["manifest.csv", "--config", f"{stage}.yaml"])]
         with self._log.open("w") as log:
             self.process = psutil.Popen(
                 [*command, "--workspace", workspace],
                 cwd=folder,
-                env=os.environ | dict(variables),
+                env=os.environ | {"PYTHONUNBUFFERED": "1", **variables},
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
@@ -128,6 +136,37 @@ class Trials:
         run.process.kill()
         assert run.end() == -signal.SIGKILL
         return self.resume(name)
+
+    def service_killed(self) -> str:
+        """Kill `miv serve` during a refresh, start it again, and ask for the next night's run."""
+        workspace = Workspace(self.unbroken.workspace)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        api = httpx.Client(base_url=f"http://127.0.0.1:{port}/api", timeout=60, trust_env=False)
+
+        def refresh_until(*states: str) -> tuple[Run, str]:
+            service = Run(self.folder, workspace.root, "serve", arguments=["--port", str(port)])
+            service.until(lambda: "Serving" in service.output or service.process.poll() is not None)
+            nightly = api.get("deployments/name/refresh/nightly").json()["id"]
+            run = api.post(f"deployments/{nightly}/create_flow_run", json={}).json()["id"]
+
+            def state() -> str:
+                time.sleep(1)
+                return api.get(f"flow_runs/{run}").json()["state_type"]
+
+            service.until(lambda: state() in states)
+            return service, state()
+
+        with workspace.lock("refresh"):  # The run waits for this.
+            killed, _ = refresh_until("RUNNING")
+            os.killpg(killed.process.pid, signal.SIGKILL)
+            assert killed.end() == -signal.SIGKILL
+        service, outcome = refresh_until("COMPLETED", "CANCELLED", "FAILED", "CRASHED")
+        states = sorted(run["state_type"] for run in api.post("flow_runs/filter").json())
+        os.killpg(service.process.pid, signal.SIGTERM)
+        assert (outcome, service.end()) == ("COMPLETED", 0), service.output
+        assert "CRASHED" in states, states
+        return "the next run was not cancelled"
 
     def on_exfat(self, name: str) -> str:
         disk, image = self.folder / name, self.folder / f"{name}.image"
@@ -228,6 +267,7 @@ def main(folder: Path, times: int) -> None:
         report(f"disk full in {stage}", trials.full_disk(f"disk-{stage}", after=pattern))
     report("two runs at once", trials.two_at_once("twice"))
     report("SIGKILL in SimCLR", trials.pretraining_killed())
+    report("SIGKILL of the service in a refresh", trials.service_killed())
     report("SIGKILL on exFAT", trials.on_exfat("exfat"))
     kills.main(folder / "kills", times)
 

@@ -24,6 +24,7 @@ from flows.runtime.progress import terminal
 from flows.runtime.proxies import bypass_proxy
 from storage.errors import InputError
 from storage.files.addresses import local_path
+from storage.files.s3 import place_of
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _PANELS: dict[str, list[Callable[..., object]]] = {
@@ -51,24 +52,27 @@ app.add_typer(importers.importers, name="import", rich_help_panel="Get started")
 app.add_typer(store.commands, name="store", rich_help_panel="Operate")
 
 
-def _with_local_paths(command: Callable[..., object]) -> Callable[..., object]:
-    """Make a command refuse an address such as s3://… where it takes a path."""
+def _with_checked_paths(command: Callable[..., object]) -> Callable[..., object]:
+    """Make a command refuse an address that it does not support, where it takes a path."""
 
     @wraps(command)
     def checked(**given: Any) -> object:
         for name, value in given.items():
             for path in value if isinstance(value, list) else [value]:
-                if isinstance(path, Path):
+                if isinstance(path, Path) and name in _FROM_S3:
+                    place_of(path, of=name.replace("_", " "))
+                elif isinstance(path, Path):
                     local_path(path, of=_NOUNS.get(name, name.replace("_", " ")))
         return command(**given)
 
     return checked
 
 
+_FROM_S3 = {"cohort", "detections", "recording", "query", "bag_frames"}
 _NOUNS = {"out": "output", "config": "settings file"}
 for group in (app, importers.importers, store.commands):
     for registered in group.registered_commands:
-        registered.callback = registered.callback and _with_local_paths(registered.callback)
+        registered.callback = registered.callback and _with_checked_paths(registered.callback)
 
 
 def _show_version(asked: bool) -> None:

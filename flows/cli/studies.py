@@ -88,7 +88,7 @@ def report(
     from storage.workspace.studies import read_settings, trained_plan
 
     trained_on = read_settings(trained_plan(job.workspace, job.name))["study"]["cohort"]
-    if cohort and locate(cohort) != Path(trained_on):
+    if cohort and str(locate(cohort)) != trained_on:
         raise InputError(f"The study {job.name} is of {trained_on}, not {cohort}. Check --name.")
     with prefect_api(meanwhile=lambda: import_module("flows.aggregate")):
         from flows.aggregate import aggregate

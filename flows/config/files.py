@@ -14,7 +14,7 @@ from features.settings import TRANSFORMERS
 from flows.config.settings import Config, Preset
 from flows.runtime.workers.settings import Slurm
 from storage.errors import InputError, refuse
-from storage.files.addresses import local_path
+from storage.files.addresses import local_path, scheme_of
 from storage.files.formats import check_format
 
 MAX_BYTES = 64 * 2**10
@@ -131,7 +131,8 @@ def _anchored(config: Config, folder: Path) -> Config:
         return path and str(folder / local_path(path.replace("\\", "/"), of=f"file {path}"))
 
     settings = config.model_dump()
-    settings["splits"]["file"] = absolute(config.splits.file)
+    if scheme_of(config.splits.file) != "s3":
+        settings["splits"]["file"] = absolute(config.splits.file)
     for network in (n for features in settings["features"] for n in (features, *features["join"])):
         network["weights"] = absolute(network["weights"])
         if network["model"].startswith((f"{TRANSFORMERS}.", f"{TRANSFORMERS}~")):

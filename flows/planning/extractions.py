@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from flows.planning.job import Job
 from storage.cohorts.columns import KEYS, corners_of
 from storage.errors import InputError
 from storage.files.layout import Workspace
+from storage.files.s3 import place_of
 from storage.store.extractions import Extraction, extracted_frames, list_extractions
 from storage.store.feature_store import FeatureStore
 from storage.workspace.pretrainings import learned_frames
@@ -53,7 +53,7 @@ def _extraction_of(
             return own
         raise InputError(f"{job.source} has changed since it was extracted. Run `miv extract`.")
     # The table may have been moved: it is gone from where it was, and lists the same frames.
-    moved = [e for e in alike if not Path(e.cohort).exists() and has_keys(e)]
+    moved = [e for e in alike if not place_of(e.cohort).exists() and has_keys(e)]
     if len({extraction.snapshot for extraction in moved}) == 1:
         return moved[-1]
     raise InputError(

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -15,6 +14,7 @@ from miv.settings import ExemplarSettings, HeadSettings, TrainingSettings
 from storage.cohorts.columns import GUESSED
 from storage.files.identity import fingerprint
 from storage.files.layout import Workspace
+from storage.files.s3 import Place, place_of
 from storage.workspace.splits import KeptSplits, read_splits
 
 _TRAINER = 1
@@ -71,12 +71,12 @@ def resolved(config: Config, frames: pd.DataFrame) -> Config:
 
 
 def split_cohort(
-    workspace: Workspace, source: Path, frames: pd.DataFrame, config: Config, *, keep: bool
+    workspace: Workspace, source: Place, frames: pd.DataFrame, config: Config, *, keep: bool
 ) -> dict[str, int]:
     """Split the patients of these hashed frames. With `keep`, later studies inherit the split."""
     polyps, settings = polyps_per_patient(frames, config.exemplars), config.splits
     if settings.file:
-        return check_splits(polyps, read_splits(Path(settings.file)), settings.file)
+        return check_splits(polyps, read_splits(place_of(settings.file)), settings.file)
     path = workspace.splits / f"seed-{settings.seed}-test-{settings.test_share}.json"
 
     def assign() -> tuple[KeptSplits, dict[str, int]]:

@@ -11,13 +11,14 @@ from flows.runtime.cluster import Workers, working
 from storage.cohorts.cohort import locate
 from storage.errors import InputError
 from storage.files.layout import Workspace, check_name
+from storage.files.s3 import Place
 
 
 @dataclass(frozen=True)
 class Job:
     """The validated parameters of one study: its cohort, settings, workspace and name."""
 
-    source: Path
+    source: Place
     config: Config
     workspace: Workspace
     name: str

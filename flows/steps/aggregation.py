@@ -1,6 +1,7 @@
 """The steps of aggregation: a trained study's tables, report and matcher, as one folder."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,11 @@ from miv.design.design import Design
 from miv.results.paper_layout import as_latex, as_markdown
 from miv.results.study import Model, Results
 from storage.cohorts.tables import write_table
+from storage.errors import InputError
 from storage.files.atomic import replacing_folder
 from storage.files.identity import fingerprint
 from storage.files.layout import Workspace
+from storage.files.s3 import S3Path, place_of
 from storage.store.feature_set import FeatureSet, read_all
 from storage.store.feature_store import FeatureStore
 from storage.workspace.fits import load_scores
@@ -37,7 +40,10 @@ def publish_study(workspace: Workspace, name: str, record: StudyRecord) -> Path:
 
 def _contents_key(record: StudyRecord) -> str:
     """Hash all inputs of a study's folder, including which images exist for the galleries."""
-    reachable = [Path(path).is_file() for path in record.frames["path"]]
+    places = list(map(place_of, record.frames["path"]))
+    reachable = [place.is_file() for place in places if isinstance(place, Path)]
+    with suppress(InputError):  # One request tells whether S3 is in reach.
+        reachable += [place.is_file() for place in [p for p in places if isinstance(p, S3Path)][:1]]
     made_from = (record.cohort, record.settings, record.versions, record.splits, record.fits)
     return fingerprint(
         version("polyp-miv"), made_from, record.frames.to_csv(), record.unreadable, reachable

@@ -17,6 +17,7 @@ from storage.cohorts.listing import line_of
 from storage.cohorts.pictures import CROP_HASH, viewed
 from storage.cohorts.rows import nothing_flagged
 from storage.errors import InputError, Problem
+from storage.files.s3 import place_of
 from storage.wording import plural, some
 from storage.workspace.splits import read_splits
 
@@ -47,7 +48,7 @@ def check_frames(source: Path, config: Config, *, detections: bool) -> Checked:
         polyps = polyps_per_patient(frames, config.exemplars)
         problems += [*_shared_images(frames, keys[:2]), *_split_problems(polyps, config)]
         facts += _training_facts(frames, polyps, config)
-        if problems and source.is_dir():
+        if problems and listed.source.is_dir():
             facts.append(
                 "The folder was read as a cohort. If it holds detections, add --detections."
             )
@@ -95,7 +96,7 @@ def _shared_images(frames: pd.DataFrame, owner: list[str]) -> Iterator[str]:
 def _split_problems(polyps: dict[str, int], config: Config) -> Iterator[str]:
     try:
         if file := config.splits.file:
-            check_splits(polyps, read_splits(Path(file)), file)
+            check_splits(polyps, read_splits(place_of(file)), file)
         else:
             assign_splits(polyps, config.splits, {})
     except InputError as error:

@@ -1,9 +1,10 @@
 """The steps of `miv forget`: find and remove a patient's traces, and list what is out of reach."""
 
 import difflib
+import json
 import os
 import shlex
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,7 +53,7 @@ def forget(workspace: Workspace, patients: Sequence[str], *, remove: bool) -> Fo
             from flows.runtime.api import using_chosen
 
             stack.enter_context(using_chosen(url))
-        _refuse_unknown(workspace, patients, traces.known)
+        _refuse_unknown(workspace, patients, traces)
         runs, own_files = (
             _runs_on_server(workspace, patients),
             own_files_naming(workspace, patients),
@@ -80,19 +81,31 @@ def _runs_on_server(workspace: Workspace, patients: Sequence[str]) -> list[UUID]
     return runs_mentioning(mention_pattern(patients), workspace.root)
 
 
-def _refuse_unknown(workspace: Workspace, patients: Sequence[str], known: Collection[str]) -> None:
+def _refuse_unknown(workspace: Workspace, patients: Sequence[str], traces: Traces) -> None:
     """Raise for an id that is probably mistyped, so that nobody takes the patient for forgotten."""
     before, problems = Forgotten.read(workspace), []
     for patient in patients:
-        if patient in known or before.names([patient]).any():
+        if patient in traces.known or before.names([patient]).any():
             continue
-        if not (_runs_on_server(workspace, [patient]) or own_files_naming(workspace, [patient])):
-            alike = (f" Did you mean {a!r}?" for a in difflib.get_close_matches(patient, known, 1))
-            problems.append(f"{workspace.root} has no patient {patient!r}.{''.join(alike)}")
-    if not any(workspace.scratch.glob("encoded-*/*")):
-        refuse(problems, "Nothing was removed.")
-    for problem in problems:
-        warn(f"{problem} Its unpublished embeddings, which carry no ids, could still be theirs.")
+        close = difflib.get_close_matches(patient, traces.known, 1)
+        problem = f"{workspace.root} has no patient {patient!r}."
+        problem += f" Did you mean {close[0]!r}?" if close else ""
+        if _may_hold(workspace, patient, traces):
+            warn(f"{problem} But run records, your files or unpublished embeddings may be theirs.")
+        else:
+            problems.append(problem)
+    refuse(problems, "Nothing was removed.")
+
+
+def _may_hold(workspace: Workspace, patient: str, traces: Traces) -> bool:
+    """Tell whether a patient of no cohort, such as one of `identify`, may have left a trace."""
+    spellings = (patient.encode(errors="replace"), json.dumps(patient)[1:-1].encode())
+    return bool(
+        any(workspace.scratch.glob("encoded-*/*"))  # These carry no ids.
+        or any(text in history.read_bytes() for history in traces.runs for text in spellings)
+        or own_files_naming(workspace, [patient])
+        or _runs_on_server(workspace, [patient])
+    )
 
 
 def _removed(workspace: Workspace, traces: Traces, runs: Sequence[UUID]) -> Iterator[str]:

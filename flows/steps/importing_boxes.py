@@ -10,6 +10,7 @@ from storage.cohorts.importers.boxes.placing import Placement, place_labels
 from storage.cohorts.importers.boxes.recordings import open_recording
 from storage.cohorts.importers.boxes.table import box_rows, read_existing, replace_rows
 from storage.errors import InputError
+from storage.files.s3 import place_of
 from storage.wording import plural
 from storage.workspace.outputs import check_writable
 
@@ -33,7 +34,8 @@ def import_boxes(
     check_writable(table)
     read_existing(table)  # Refuses a wrong --out before the long work.
     labels = read_source(source.expanduser(), coco_images=coco_images and coco_images.expanduser())
-    frames = open_recording(_absolute(recording))
+    place = place_of(recording, of="recording")
+    frames = open_recording(_absolute(place) if isinstance(place, Path) else place)
     placement = place_labels(labels, frames, numbering=numbering, stride=stride, classes=classes)
     rows = box_rows(placement.boxes, patient=patient, camera=camera, folder=table.parent)
     replaced, warnings = replace_rows(table, rows)

@@ -7,7 +7,6 @@ polyp whose identity is unknown. A table of boxes gives neither.
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +29,7 @@ from storage.cohorts.inspection import Inspected, inspect_frames
 from storage.cohorts.listing import line_of, problem_at, read_listing
 from storage.cohorts.rows import Fault, nothing_flagged, parse_boxes, parse_rows, unread_boxes
 from storage.errors import InputError, by_cause, refuse
+from storage.files.s3 import Place, place_of
 from storage.frames.boxes import CORNERS, Box, fitted_box
 from storage.wording import plural, some
 
@@ -62,7 +62,7 @@ class Cohort:
     user's other columns. `line_of` turns a label of its index into the line in the table.
     """
 
-    source: Path
+    source: Place
     frames: pd.DataFrame
     unreadable: tuple[Unreadable, ...] = ()
     """Frames that are listed in the source, and have been taken out of `frames`."""
@@ -134,23 +134,23 @@ class Cohort:
         return replace(self, frames=frames, warnings=warnings), []
 
 
-def locate(source: str | Path) -> Path:
-    """Return a cohort's absolute path.
+def locate(source: str | Place) -> Place:
+    """Return a cohort's absolute path, or its address on S3.
 
     A symlink to a table is not followed, because frame paths are relative to the link's folder.
     """
-    path = Path(source).expanduser()
+    path = place_of(source, of="cohort")
     return path.parent.resolve() / path.name if path.is_file() else path.resolve()
 
 
-def read_cohort(source: str | Path, *, needs_boxes: bool = True, needs_ids: bool = True) -> Cohort:
+def read_cohort(source: str | Place, *, needs_boxes: bool = True, needs_ids: bool = True) -> Cohort:
     """Read a table with `polyp_id`, or a folder `patient/polyp/*.jpg`. No frame is opened."""
     cohort, problems = survey(source, KEYS, needs_boxes=needs_boxes, needs_ids=needs_ids)
     refuse(problems, *(f"Warning: {warning}" for warning in cohort.warnings))
     return cohort
 
 
-def read_detections(source: str | Path) -> Cohort:
+def read_detections(source: str | Place) -> Cohort:
     """Read what is to be counted: a table of boxes or of detections, or a folder of detections."""
     cohort, problems = survey(source, DETECTION_KEYS, needs_ids=False)
     refuse(problems, *(f"Warning: {warning}" for warning in cohort.warnings))
@@ -194,7 +194,7 @@ def blank_notices(cohort: Cohort) -> list[str]:
     return notices
 
 
-def keys_of(source: str | Path) -> list[str]:
+def keys_of(source: str | Place) -> list[str]:
     """Return `KEYS` for a folder or a table with `polyp_id`, and otherwise `DETECTION_KEYS`."""
     path = locate(source)
     is_cohort = not path.is_file() or "polyp_id" in read_listing(path, IDS, needs_ids=False)[0]
@@ -202,7 +202,7 @@ def keys_of(source: str | Path) -> list[str]:
 
 
 def survey(
-    source: str | Path, keys: list[str], *, needs_boxes: bool = True, needs_ids: bool = True
+    source: str | Place, keys: list[str], *, needs_boxes: bool = True, needs_ids: bool = True
 ) -> tuple[Cohort, list[str]]:
     """Return the valid rows or files as a cohort, and a message for each invalid one.
 
@@ -222,7 +222,7 @@ def survey(
 
 
 def _survey_table(
-    path: Path, keys: list[str], *, needs_boxes: bool, needs_ids: bool
+    path: Place, keys: list[str], *, needs_boxes: bool, needs_ids: bool
 ) -> tuple[Cohort, list[str]]:
     # Detections may stand in for a cohort's polyps, but not the reverse.
     ids = IDS if keys == KEYS and not needs_ids else keys[1:2]
@@ -251,5 +251,5 @@ def _misfits(frames: pd.DataFrame, sizes: pd.Series) -> Iterator[Fault]:
             yield line, str(error)
 
 
-def _worded(source: Path, faults: list[Fault]) -> list[str]:
+def _worded(source: Place, faults: list[Fault]) -> list[str]:
     return [problem_at(source, *fault) for fault in sorted(faults, key=lambda f: line_of(f[0]))]

@@ -15,6 +15,7 @@ from storage.cohorts.sheets import ARCHIVES
 from storage.errors import InputError, Problem, refuse
 from storage.files.layout import Workspace
 from storage.files.litter import is_litter
+from storage.files.s3 import Place, S3Path
 from storage.frames.images import SUFFIXES
 from storage.wording import some
 
@@ -30,7 +31,7 @@ class Remarks:
     notes: list[str] = field(default_factory=list)
 
 
-def list_folder(source: Path, keys: list[str]) -> tuple[pd.DataFrame, Remarks]:
+def list_folder(source: Place, keys: list[str]) -> tuple[pd.DataFrame, Remarks]:
     """List the frames in a folder, and name all else that it holds."""
     walk = _Walk(keys[1].removesuffix("_id"))
     try:
@@ -54,13 +55,13 @@ class _Walk:
         self.unit, self.remarks, self.own = unit, Remarks(), list[str]()
         self.layout = f"The layout is patient/{unit}/*.jpg, in JPEG, PNG, BMP, TIFF or WebP."
 
-    def patients(self, source: Path) -> list[Path]:
+    def patients(self, source: Place) -> list[Place]:
         folders, images = self._entries(source, holds_folders=True)
         for path in images:  # A contact sheet may well lie here.
             self._warn(path, "it belongs to no patient")
         return folders
 
-    def frames(self, patient: Path) -> list[tuple[str, str, int, str]]:
+    def frames(self, patient: Place) -> list[tuple[str, str, int, str]]:
         polyps, strays = self._entries(patient, holds_folders=True)
         self._refuse(strays, f"belongs to no {self.unit}. Move it.")
         self._refuse([] if polyps else [patient], f"holds no {self.unit}. Move it away.")
@@ -73,7 +74,7 @@ class _Walk:
             rows += [(*ids, number, str(path)) for number, path in enumerate(images, 1)]
         return rows
 
-    def _entries(self, folder: Path, *, holds_folders: bool) -> tuple[list[Path], list[Path]]:
+    def _entries(self, folder: Place, *, holds_folders: bool) -> tuple[list[Place], list[Place]]:
         """Return a folder's subfolders and images, and name the rest."""
         folders, images = [], []
         for path in _listing(folder):
@@ -96,15 +97,15 @@ class _Walk:
         refuse([f"{str(path)!r} is told apart by spaces alone. Rename it." for path in unclear])
         return folders, images
 
-    def _refuse(self, paths: list[Path], why: str) -> None:
+    def _refuse(self, paths: list[Place], why: str) -> None:
         self.remarks.problems += [Problem(f"{path} {why} {self.layout}", why) for path in paths]
 
-    def _warn(self, path: Path, why: str) -> None:
+    def _warn(self, path: Place, why: str) -> None:
         # Grouped by suffix, so that a thousand label files do not bury one picture.
         self.remarks.warnings.append(Problem(f"{path} is not read: {why}.", why + _suffix(path)))
 
 
-def _listing(folder: Path) -> list[Path]:
+def _listing(folder: Place) -> list[Place]:
     """List a folder in natural order, without litter."""
     found = [path for path in folder.iterdir() if not is_litter(path.name)]
     for path in found:
@@ -115,19 +116,21 @@ def _listing(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: natural_order(path.name))
 
 
-def _suffix(path: Path) -> str:
+def _suffix(path: Place) -> str:
     return Path(path.name.strip()).suffix.lower()
 
 
-def _is_still_packed(path: Path) -> bool:
+def _is_still_packed(path: Place) -> bool:
     """Tell whether this is an archive, and neither the folder around it nor one beside it."""
     name = Path(path.name.strip()).stem.removesuffix(".tar")
     is_unpacked = name == path.parent.name or (path.parent / name).is_dir()
     return _suffix(path) in ARCHIVES and not is_unpacked
 
 
-def _is_own(folder: Path) -> bool:
+def _is_own(folder: Place) -> bool:
     """Tell whether a folder is a result, a matcher or part of a workspace, or holds only such."""
+    if isinstance(folder, S3Path):
+        return False  # Nothing but a pushed store is written there.
     around = Workspace(folder.parent)
     if folder in around.folders and (around.store.is_dir() or (around.root / "locks").is_dir()):
         return True

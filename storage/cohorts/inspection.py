@@ -4,10 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import NamedTuple
 
-from storage.errors import InputError
+from storage.errors import InputError, UnreachableError
+from storage.files.s3 import place_of
 from storage.frames.blank import is_blank
 from storage.frames.images import hash_frame, open_frame, plain_size
 from storage.frames.sources import Frame, FrameReader
@@ -38,7 +38,9 @@ def inspect_frames(
     def inspect_file(path: str, numbers: list[int]) -> list[Inspected | InputError]:
         try:
             if is_video(path):
-                Video.open(Path(path))  # A bad video fails once, and not again for every frame.
+                Video.open(place_of(path))  # A bad video fails once, and not again for every frame.
+        except UnreachableError:
+            raise  # The frames are not at fault, and must not be skipped as unreadable.
         except InputError as error:
             return [error] * len(numbers)
         found: list[Inspected | InputError] = []
@@ -46,6 +48,8 @@ def inspect_frames(
             for number in numbers:
                 try:
                     found.append(_inspect(reader, Frame(path, number=number), known))
+                except UnreachableError:
+                    raise
                 except InputError as error:
                     found.append(error)
         return found
@@ -60,7 +64,7 @@ def inspect_frames(
 
 
 def _inspect(reader: FrameReader, frame: Frame, known: Collection[str] | None) -> Inspected:
-    path, seconds = Path(frame.path), math.nan
+    path, seconds = place_of(frame.path), math.nan
     if is_video(path):
         image, frame_hash = reader.from_video(frame)
         seconds = Video.open(path).seconds(frame.number)

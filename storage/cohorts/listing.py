@@ -11,6 +11,7 @@ from storage.cohorts.folders import IMPORT_HINT, Remarks
 from storage.cohorts.sheets import Row, Sheet
 from storage.cohorts.tables import LAST_LINE, Table, find_table, named_in
 from storage.errors import InputError, Problem
+from storage.files.s3 import Place
 from storage.frames.boxes import CORNERS
 from storage.frames.images import SUFFIXES
 from storage.frames.video import is_video
@@ -23,7 +24,7 @@ _CELLS_OF_A_FRAME = 3  # A row with fewer cells is a title or a note, even if it
 
 
 def read_listing(
-    path: Path, ids: Sequence[str], *, needs_ids: bool
+    path: Place, ids: Sequence[str], *, needs_ids: bool
 ) -> tuple[pd.DataFrame, Remarks]:
     """Read a table that has one of the columns `ids` or, unless `needs_ids`, none of them."""
     if is_video(path) or path.suffix.lower() in SUFFIXES:
@@ -53,13 +54,13 @@ def line_of(label: int) -> int:
     return label % _PER_ROLE if label > 0 else label
 
 
-def problem_at(source: Path, label: int, why: str, *, file: str = "") -> Problem:
+def problem_at(source: Place, label: int, why: str, *, file: str = "") -> Problem:
     """Word a fault of a row, or of the `file` that it names. Its cause omits the particulars."""
     where = f"{source}, line {line_of(label)}: " * (label > 0)
     return Problem(where + why, _PARTICULARS.sub("", why.replace(file, "")))
 
 
-def _row_per_role(path: Path, wide: pd.DataFrame) -> pd.DataFrame:
+def _row_per_role(path: Place, wide: pd.DataFrame) -> pd.DataFrame:
     """Turn a row per polyp into a row per frame. A row with no frame stays, to be reported."""
     if both := {"frame", "path"} & set(wide):
         raise InputError(
@@ -73,7 +74,7 @@ def _row_per_role(path: Path, wide: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(parts).astype(str).sort_index(key=lambda i: i % _PER_ROLE, kind="stable")
 
 
-def _unread_frames(path: Path, table: Table, rows: pd.DataFrame) -> tuple[list[str], list[str]]:
+def _unread_frames(path: Place, table: Table, rows: pd.DataFrame) -> tuple[list[str], list[str]]:
     """Return errors and warnings for the frames that are listed outside the table."""
     read = set(rows["path"].tolist())
 
@@ -114,7 +115,7 @@ def _nearest_header(sheet: Sheet) -> list[str]:
     return max((named_in(cells, columns) for _, cells in sheet.top), key=len, default=[])
 
 
-def _not_as_shown(path: Path, table: Table) -> Iterator[str]:
+def _not_as_shown(path: Place, table: Table) -> Iterator[str]:
     if hidden := sorted(set(table.sheet.hidden_lines()) & set(table.cells.index)):
         yield (
             f"{path} has {plural(len(hidden), 'hidden or filtered row')}, from line {hidden[0]}. "

@@ -21,6 +21,8 @@ from storage.cohorts.columns import (
 )
 from storage.cohorts.ids import ERROR_CELL
 from storage.cohorts.listing import line_of
+from storage.files.addresses import scheme_of
+from storage.files.s3 import Place, S3Path
 from storage.frames.boxes import CORNERS
 from storage.frames.paths import respelled_paths
 from storage.frames.video import is_video
@@ -60,7 +62,7 @@ def unread_boxes(table: pd.DataFrame) -> list[str]:
     return [f"No box is read from {', '.join(columns)}. Give the corners as {', '.join(CORNERS)}."]
 
 
-def parse_rows(listed: pd.DataFrame, keys: list[str], folder: Path) -> Rows:
+def parse_rows(listed: pd.DataFrame, keys: list[str], folder: Place) -> Rows:
     """Parse the frame numbers, paths and times. Paths start at `folder`.
 
     If the table lacks the middle key, that is added as empty text.
@@ -145,10 +147,18 @@ def _bad_cells(table: pd.DataFrame, ids: list[str], *, roles: bool) -> Iterator[
             yield line, f"frame is {frame!r}. {remedy}"
 
 
-def _found_paths(cells: pd.Series, folder: Path) -> tuple[pd.Series, list[Fault]]:
+def _joined(folder: Place, cell: str) -> str:
+    """Return where a cell points. Only a relative path starts at the table's folder."""
+    if scheme_of(cell) == "s3":
+        return str(S3Path.at(cell))
+    return str(Path(cell) if cell.startswith("/") else folder / cell)
+
+
+def _found_paths(cells: pd.Series, folder: Place) -> tuple[pd.Series, list[Fault]]:
     """Return absolute paths. Accents may be stored either way; any other respelling is named."""
-    given = {cell: str(folder / cell.replace("\\", "/")) for cell in cells.unique().tolist()}
-    paths, found = cells.map(given), respelled_paths(given.values())
+    given = {cell: _joined(folder, cell.replace("\\", "/")) for cell in cells.unique().tolist()}
+    local = (path for path in given.values() if not scheme_of(path))
+    paths, found = cells.map(given), respelled_paths(local)
     unlike = [path for path in found if normalize("NFC", path) != normalize("NFC", found[path])]
     warnings = [
         (

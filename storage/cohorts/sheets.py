@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from storage.errors import InputError
+from storage.files.s3 import Place, size_of
 
 MAX_BYTES = 256 * 2**20
 ARCHIVES = frozenset({".zip", ".7z", ".rar", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst"})
@@ -48,9 +48,9 @@ class Restyled(str):
     how = ""
 
 
-def sheets_of(path: Path) -> list[Sheet]:
+def sheets_of(path: Place) -> list[Sheet]:
     """Return each way to read the file."""
-    if path.stat().st_size > MAX_BYTES:
+    if size_of(path) > MAX_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB for a table.")
     suffix = path.suffix.lower()
     if suffix == ".parquet":
@@ -64,9 +64,9 @@ def _sheet(rows: Iterator[Row], *about: Any) -> Sheet:
     return Sheet(list(islice(rows, _HEADER_WITHIN)), rows, *about)
 
 
-def _lines(path: Path) -> Iterator[str]:
+def _lines(path: Place) -> Iterator[str]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with io.TextIOWrapper(path.open("rb"), encoding="utf-8-sig") as file:
             while line := file.readline(_MAX_LINE + 1):
                 if len(line) > _MAX_LINE:
                     raise InputError(
@@ -84,7 +84,7 @@ def _lines(path: Path) -> Iterator[str]:
         raise InputError(f"{path} {cause}") from None
 
 
-def _csv_rows(path: Path, delimiter: str) -> Iterator[Row]:
+def _csv_rows(path: Place, delimiter: str) -> Iterator[Row]:
     reader = csv.reader(_lines(path), delimiter=delimiter, skipinitialspace=True, strict=True)
     line = 1
     while True:
@@ -97,7 +97,7 @@ def _csv_rows(path: Path, delimiter: str) -> Iterator[Row]:
         line = reader.line_num + 1
 
 
-def _workbook_sheets(path: Path) -> list[Sheet]:
+def _workbook_sheets(path: Place) -> list[Sheet]:
     import openpyxl  # Imported here, since it takes a third of a second and CSV does not need it.
 
     def rows(sheet: Any) -> Iterator[Row]:
@@ -124,7 +124,7 @@ def _workbook_sheets(path: Path) -> list[Sheet]:
 
 
 @contextmanager
-def _refusing_damage(workbook: Path) -> Iterator[None]:
+def _refusing_damage(workbook: Place) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # openpyxl lets through whatever zlib, XML and its own checks raise.
@@ -158,12 +158,12 @@ def _cell_text(cell: Any) -> str:
     return text if text.how else str(text)
 
 
-def _parquet_rows(path: Path) -> Iterator[Row]:
+def _parquet_rows(path: Place) -> Iterator[Row]:
     import pyarrow
     import pyarrow.parquet
 
     try:
-        file = pyarrow.parquet.ParquetFile(path)
+        file = pyarrow.parquet.ParquetFile(io.BytesIO(path.read_bytes()))
         yield 1, file.schema_arrow.names
         rows = (row for batch in file.iter_batches(4096) for row in batch.to_pylist())
         yield from enumerate(([_text(value) for value in row.values()] for row in rows), 2)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from storage.cohorts.sheets import MAX_BYTES, Malformed, Restyled, Row, Sheet, sheets_of
 from storage.errors import InputError
+from storage.files.s3 import Place
 
 __all__ = ["MAX_BYTES", "MAX_ROWS", "Table", "find_table", "named_in", "read_table", "write_table"]
 
@@ -42,7 +43,7 @@ class Table:
 
 
 def read_table(
-    path: Path, *, required: Sequence[str], optional: Sequence[str] = ()
+    path: Place, *, required: Sequence[str], optional: Sequence[str] = ()
 ) -> pd.DataFrame:
     """Read CSV, XLSX or Parquet as stripped text, indexed by line number.
 
@@ -54,7 +55,7 @@ def read_table(
 
 
 def find_table(
-    path: Path, layouts: Sequence[Layout], *, optional: Sequence[str], needs: str
+    path: Place, layouts: Sequence[Layout], *, optional: Sequence[str], needs: str
 ) -> Table:
     """Like `read_table`, for the first of these layouts that a visible sheet has.
 
@@ -101,7 +102,7 @@ def _header_of(sheet: Sheet, layout: Layout) -> int | None:
 
 
 def _find_header(
-    path: Path, sheets: list[Sheet], layouts: Sequence[Layout], needs: str
+    path: Place, sheets: list[Sheet], layouts: Sequence[Layout], needs: str
 ) -> tuple[Layout, Sheet, int]:
     shown = [sheet for sheet in sheets if not sheet.is_hidden]
     for layout in layouts:
@@ -158,7 +159,7 @@ def _column_names(
 
 
 def _to_frame(
-    path: Path, names: list[str], rows: Iterable[Row]
+    path: Place, names: list[str], rows: Iterable[Row]
 ) -> tuple[pd.DataFrame, list[tuple[int, str, Restyled]]]:
     ids = [place for place, name in enumerate(names) if name.endswith("_id")]
     lines, records, restyled = [], [], []

@@ -1,17 +1,21 @@
 """Files on S3, through s3fs. Credentials and the endpoint come from the usual AWS settings."""
 
+import errno
+import io
+import os
 import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, TypeVar
 
 from storage.errors import InputError, UnreachableError, missing_extra
 from storage.files.addresses import scheme_of
 
+_BLOCK_BYTES = 4 * 2**20
 _ADDRESS = re.compile(r"s3:/+(?P<key>[\w.-]+(/.*)?)", re.IGNORECASE | re.DOTALL)
 
 
@@ -21,6 +25,8 @@ class S3Path:
 
     key: str
     """`bucket/key`, with no slash at either end."""
+    _is_dir: bool | None = field(default=None, compare=False, repr=False)
+    """What the listing said that this came from, which saves a request."""
 
     @classmethod
     def at(cls, address: object) -> "S3Path":
@@ -40,14 +46,33 @@ class S3Path:
         return posixpath.basename(self.key)
 
     @property
+    def stem(self) -> str:
+        return Path(self.name).stem
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.name).suffix
+
+    @property
     def parent(self) -> "S3Path":
         return S3Path(posixpath.dirname(self.key) or self.key)
 
     def resolve(self) -> "S3Path":
         return self
 
+    absolute = resolve
+
     def is_file(self) -> bool:
-        return self.stamp() is not None
+        return self.stamp() is not None if self._is_dir is None else not self._is_dir
+
+    def is_dir(self) -> bool:
+        return bool(self._first_keys()) if self._is_dir is None else self._is_dir
+
+    def exists(self) -> bool:
+        return self.is_file() or self.is_dir()
+
+    def is_symlink(self) -> bool:
+        return False
 
     def stamp(self) -> tuple[int, str] | None:
         """Return the object's size and its ETag, which changes with it. None if it is missing."""
@@ -58,23 +83,25 @@ class S3Path:
             return (head["ContentLength"], head["ETag"]) if head else None
         return None
 
-    def folders(self) -> list["S3Path"]:
-        """List the prefixes directly under this one."""
+    def iterdir(self) -> list["S3Path"]:
+        """List the objects and prefixes directly under this one."""
         with _reaching(self) as s3:
             entries = s3.ls(self.key, detail=True)
-        found = {S3Path(e["name"].rstrip("/")) for e in entries if e["type"] == "directory"}
-        return sorted(found - {self})
+        # A key that ends in a slash is how consoles mark a folder.
+        kinds = ((e["name"], e["type"] == "directory" or e["name"][-1] == "/") for e in entries)
+        return sorted({S3Path(key.rstrip("/"), is_dir) for key, is_dir in kinds} - {self})
+
+    def folders(self) -> list["S3Path"]:
+        return [entry for entry in self.iterdir() if entry.is_dir()]
 
     def is_empty(self) -> bool:
-        """Return whether nothing lies at or under this key. Raise if there is no such bucket."""
-        bucket, _, prefix = self.key.partition("/")
-        try:
-            with _reaching(self) as s3:
-                under = f"{prefix}/" * bool(prefix)
-                listed = s3.call_s3("list_objects_v2", Bucket=bucket, Prefix=under, MaxKeys=2)
-        except FileNotFoundError:
-            raise InputError(f"There is no bucket {bucket}. Correct it, or create it.") from None
-        return not self.is_file() and all(o["Key"] == under for o in listed.get("Contents", []))
+        """Return whether nothing lies at or under this key."""
+        return not self.is_file() and all(key.endswith("/") for key in self._first_keys())
+
+    def open(self, mode: str = "rb") -> IO[bytes]:
+        """Open the object for reading. Only the blocks that are read are downloaded."""
+        with _reaching(self) as s3:
+            return _Reader(self, s3.open(self.key, mode, block_size=_BLOCK_BYTES))  # type: ignore[return-value]
 
     def read_bytes(self) -> bytes:
         with _reaching(self) as s3:
@@ -89,11 +116,44 @@ class S3Path:
         with _reaching(self) as s3:
             s3.rm_file(self.key)
 
+    def _first_keys(self) -> list[str]:
+        """Return up to two of the keys under this prefix. Raise if there is no such bucket."""
+        bucket, _, prefix = f"{self.key}/".partition("/")
+        try:
+            with _reaching(self) as s3:
+                listed = s3.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=2)
+        except FileNotFoundError:
+            raise InputError(f"There is no bucket {bucket}. Correct it, or create it.") from None
+        return [entry["Key"] for entry in listed.get("Contents", [])]
+
+
+class _Reader(io.BufferedIOBase):
+    """An open object. A lost connection raises `UnreachableError`, and is not taken for damage."""
+
+    def __init__(self, path: S3Path, file: Any) -> None:
+        self._path, self._file = path, file
+
+    def read(self, size: int | None = -1) -> bytes:
+        with _reaching(self._path):
+            return self._file.read(-1 if size is None else size)
+
+    read1 = read
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._file.seek(offset, whence)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
 
 Place = Path | S3Path
+P = TypeVar("P", bound=Place)
 
 
-def place_of(given: object, *, of: str) -> Place:
+def place_of(given: object, *, of: str = "file") -> Place:
     """Read a path or an S3 address, and refuse any other address. `of` says what it names."""
     match scheme_of(given):
         case "":
@@ -102,6 +162,15 @@ def place_of(given: object, *, of: str) -> Place:
             return S3Path.at(given)
         case other:
             raise InputError(f"The {of} cannot be read from {other}://. Give a path, or s3://.")
+
+
+def size_of(file: Place) -> int:
+    """Return a file's size in bytes, or raise FileNotFoundError."""
+    if isinstance(file, Path):
+        return file.stat().st_size
+    if (stamp := file.stamp()) is None:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(file))
+    return stamp[0]
 
 
 @contextmanager

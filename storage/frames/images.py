@@ -13,6 +13,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageChops, ImageOps, ImageSequence, UnidentifiedImageError
 
 from storage.errors import InputError
+from storage.files.s3 import Place, size_of
 from storage.frames.paths import why_missing
 
 SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp"})
@@ -33,7 +34,7 @@ class _AmbiguousError(Exception):
     """The file is whole, but does not say which picture it means."""
 
 
-def hash_frame(path: Path) -> str:
+def hash_frame(path: Place) -> str:
     """Return a frame's identity: the SHA-256 of its bytes.
 
     If transparency changes the picture, the hash gets another ending. A store may hold an
@@ -49,7 +50,7 @@ def hash_frame(path: Path) -> str:
     return plain[:_OF_BYTES] + hashlib.sha256(f"{plain} on black".encode()).hexdigest()[_OF_BYTES:]
 
 
-def open_frame(path: Path, *, frame_hash: str | None = None) -> Image.Image:
+def open_frame(path: Place, *, frame_hash: str | None = None) -> Image.Image:
     """Decode a frame as upright 8-bit RGB. Raise if `frame_hash` is given and does not match."""
     data = _read(path)
     if frame_hash and not hashlib.sha256(data).hexdigest().startswith(frame_hash[:_OF_BYTES]):
@@ -65,7 +66,7 @@ def open_frame(path: Path, *, frame_hash: str | None = None) -> Image.Image:
         return picture.convert("RGB")
 
 
-def plain_size(path: Path) -> tuple[int, int] | None:
+def plain_size(path: Place) -> tuple[int, int] | None:
     """Return the width and height of an upright, single 8-bit image, from its header alone.
 
     Return None for any other image, of which only `open_frame` can tell whether it is usable.
@@ -76,19 +77,21 @@ def plain_size(path: Path) -> tuple[int, int] | None:
         return None if is_turned or _is_deep(image) or _has_several_pictures(image) else image.size
 
 
-def _read(path: Path) -> bytes:
+def _read(path: Place) -> bytes:
     try:
-        if not path.is_file():
+        if isinstance(path, Path) and not path.is_file():
             raise InputError(why_missing(path))
-        if path.stat().st_size > MAX_BYTES:
+        if size_of(path) > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for a frame.")
         return path.read_bytes()
+    except FileNotFoundError:
+        raise InputError(f"{path} is missing.") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}).") from None
 
 
 @contextmanager
-def _opened(path: Path, data: bytes) -> Iterator[Image.Image]:
+def _opened(path: Place, data: bytes) -> Iterator[Image.Image]:
     """Yield the image, not yet decoded. Whatever then goes wrong becomes a message."""
     try:
         with ExitStack() as turn:

@@ -5,12 +5,12 @@ import io
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from PIL import Image
 
 from storage.errors import InputError
+from storage.files.s3 import place_of
 from storage.frames.boxes import Box
 from storage.frames.field_of_view import masked
 from storage.frames.images import open_frame
@@ -46,7 +46,7 @@ class FrameReader(ExitStack):
         if self._video is None or self._video[0] != frame.path:
             self._video = None
             self.close()
-            self._video = frame.path, self.enter_context(Video.open(Path(frame.path)).reader())
+            self._video = frame.path, self.enter_context(Video.open(place_of(frame.path)).reader())
         image, frame_hash = self._video[1].read(frame.number)
         if frame.frame_hash not in (None, frame_hash):
             raise InputError(
@@ -61,7 +61,7 @@ class FrameReader(ExitStack):
         """
         if is_video(frame.path):
             return self.from_video(frame)[0].copy
-        return partial(open_frame, Path(frame.path), frame_hash=frame.frame_hash)
+        return partial(open_frame, place_of(frame.path), frame_hash=frame.frame_hash)
 
 
 def thumbnail_uri(frame: Frame, *, side: int) -> str:

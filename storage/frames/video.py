@@ -28,6 +28,7 @@ import numpy as np
 from PIL import Image
 
 from storage.errors import InputError
+from storage.files.s3 import Place, S3Path
 from storage.frames.paths import why_missing
 from storage.frames.video_index import (
     MAX_REORDER,
@@ -56,22 +57,22 @@ _UPRIGHT: dict[tuple[int, ...], Image.Transpose] = {
 }
 
 
-def is_video(path: str | Path) -> bool:
+def is_video(path: str | Place) -> bool:
     """Whether a path has a video's suffix."""
-    return Path(path).suffix.lower() in VIDEO_SUFFIXES
+    return Path(str(path)).suffix.lower() in VIDEO_SUFFIXES
 
 
 @dataclass(frozen=True, eq=False)
 class Video:
     """An indexed video. It holds no open file, and threads may share it."""
 
-    path: Path
+    path: Place
     size: tuple[int, int]  # Width and height as shown, after any rotation.
     _index: VideoIndex
-    _state: tuple[int, int]
+    _state: tuple[int, object]
 
     @classmethod
-    def open(cls, path: Path) -> Video:
+    def open(cls, path: Place) -> Video:
         """Check and index a video. A process does so once, until the file changes."""
         return _open(path, path.absolute(), _file_state(path))
 
@@ -296,7 +297,7 @@ def _hash(frame: VideoFrame, turn: Image.Transpose | None) -> str:
 
 
 @lru_cache(maxsize=64)
-def _open(path: Path, absolute: Path, state: tuple[int, int]) -> Video:
+def _open(path: Place, absolute: Place, state: tuple[int, object]) -> Video:
     with _worded(f"{path} cannot be read as an MP4, AVI, MPEG or MKV video"):
         index = build_index(path)
     width, height = index.stored_size
@@ -304,7 +305,11 @@ def _open(path: Path, absolute: Path, state: tuple[int, int]) -> Video:
     return Video(path, (height, width) if sideways else (width, height), index, state)
 
 
-def _file_state(path: Path) -> tuple[int, int]:
+def _file_state(path: Place) -> tuple[int, object]:
+    if isinstance(path, S3Path):
+        if (stamp := path.stamp()) is None:
+            raise InputError(f"{path} is missing.")
+        return stamp
     try:
         status = path.stat()
     except (FileNotFoundError, NotADirectoryError, ValueError):

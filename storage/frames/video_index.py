@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 import numpy as np
 
 from storage.errors import InputError
+from storage.files.s3 import Place, size_of
 from storage.frames.images import MAX_PIXELS
 
 if TYPE_CHECKING:
@@ -60,14 +61,13 @@ class _Packets(NamedTuple):
     smallest: int
 
 
-def open_container(path: Path) -> InputContainer:
-    """Open a local video file. Playlists, and other formats that name further inputs, fail."""
+def open_container(path: Place) -> InputContainer:
+    """Open a video file. Playlists, and other formats that name further inputs, fail."""
     import av
 
     allowed = {"protocol_whitelist": "file", "format_whitelist": _FORMATS}
-    container = av.open(
-        f"file:{path.absolute()}", container_options=allowed, metadata_errors="replace"
-    )
+    source = f"file:{path.absolute()}" if isinstance(path, Path) else path.open()
+    container = av.open(source, "r", container_options=allowed, metadata_errors="replace")
     if not container.streams.video or container.streams.video[0].codec_context is None:
         container.close()
         raise InputError(f"{path} has no video stream that can be decoded. {REMEDY}")
@@ -98,7 +98,7 @@ def decode(
         yield number if frame.pts is None else frame.pts, frame
 
 
-def build_index(path: Path) -> VideoIndex:
+def build_index(path: Place) -> VideoIndex:
     """Index a video. Errors of PyAV and of the file system are the caller's to word."""
     if _is_cut_off(path):
         raise _cut_off(path)
@@ -124,7 +124,7 @@ def build_index(path: Path) -> VideoIndex:
     return VideoIndex(ticks, tick, yields, keyframes, before, reorders, size, _display(frame))
 
 
-def _scan(path: Path, container: InputContainer) -> _Packets:
+def _scan(path: Place, container: InputContainer) -> _Packets:
     pts, dts, yields, keys = array("q"), array("q"), array("B"), array("q")
     smallest, position, ascending, last_key, packet = 2**31, -1, True, -_KEYFRAME_SPACING, None
     for number, packet in enumerate(demux(container)):
@@ -152,7 +152,7 @@ def _scan(path: Path, container: InputContainer) -> _Packets:
     return _Packets(np.asarray(pts), np.asarray(dts), np.asarray(yields), keyframes, smallest)
 
 
-def _count_frames(path: Path, packets: _Packets, codec: str) -> np.ndarray:
+def _count_frames(path: Place, packets: _Packets, codec: str) -> np.ndarray:
     """Return how many frames each packet gives, decoding no more than it takes to know."""
     doubtful = codec == "mpeg4" and packets.smallest <= _UNCODED_BYTES
     if codec in _REORDERING | _IN_ORDER and len(packets.keyframes) and not doubtful:
@@ -166,7 +166,7 @@ def _count_frames(path: Path, packets: _Packets, codec: str) -> np.ndarray:
     return _decode_to_count(path, packets.yields)[0]
 
 
-def _decode_to_count(path: Path, expected: np.ndarray) -> tuple[np.ndarray, bool]:
+def _decode_to_count(path: Place, expected: np.ndarray) -> tuple[np.ndarray, bool]:
     yields, interlaced = np.zeros_like(expected), False
     with open_container(path) as container:
         for number, frame in decode(container, islice(demux(container), len(expected))):
@@ -210,13 +210,13 @@ def _display(frame: VideoFrame) -> tuple[int, ...]:
     return tuple(np.sign((a, 0, 0, d) if abs(a) >= abs(b) else (0, b, c, 0)).tolist())
 
 
-def _cut_off(path: Path) -> InputError:
+def _cut_off(path: Place) -> InputError:
     return InputError(f"{path} is cut off, as by an interrupted copy. {REMEDY}")
 
 
-def _is_cut_off(path: Path) -> bool:
+def _is_cut_off(path: Place) -> bool:
     """Whether the file ends before its own structure does. FFmpeg reads such files silently."""
-    size = path.stat().st_size
+    size = size_of(path)
     with path.open("rb") as file:
         start = file.read(12)
         if start[:4] == b"RIFF":

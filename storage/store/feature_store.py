@@ -4,16 +4,14 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
 
 from storage.errors import DamagedError, InputError
 from storage.files.formats import read_record_in
-from storage.files.s3 import Place, S3Path, place_of
+from storage.files.s3 import P, Place, S3Path, place_of
 from storage.store.feature_set import FeatureSet, NotStoredError, repair_hint
-
-P = TypeVar("P", bound=Place)
 
 _LISTED = ["features", "version", "current", "created", "frames", "patients", "polyps", "width"]
 _LISTED += ["model", "image_size", "precision", "fingerprint", "cohort"]

@@ -9,6 +9,7 @@ from storage.errors import DamagedError
 from storage.files.atomic import UNFINISHED
 from storage.files.layout import Workspace
 from storage.files.litter import is_litter
+from storage.files.s3 import place_of
 from storage.store.extractions import frames_file, list_extractions, record_file
 from storage.store.feature_set import FeatureSet, examine
 from storage.store.feature_store import FeatureStore, current_version, version_folders
@@ -85,7 +86,7 @@ def _used_paths(workspace: Workspace) -> set[Path]:
     studies = [StudyRecord.read(folder) for folder in folders]
     studied = {study.cohort for study in studies}
     live = [
-        e for e in list_extractions(workspace) if e.cohort in studied or Path(e.cohort).exists()
+        e for e in list_extractions(workspace) if e.cohort in studied or place_of(e.cohort).exists()
     ]
 
     used = {folder / current_version(folder) for folder in store.glob("*/")}

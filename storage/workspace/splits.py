@@ -10,6 +10,7 @@ from storage.cohorts.columns import frame_number
 from storage.cohorts.tables import read_table, write_table
 from storage.errors import refuse
 from storage.files.formats import read_record, write_record
+from storage.files.s3 import Place
 
 TEST = 0
 """The split number of the test set. Validation folds are numbered from 1."""
@@ -20,7 +21,7 @@ MARK_LENGTH = 12
 _MARKS = 16  # How many of a patient's frame hashes are saved, to recognise the patient later.
 
 
-def read_splits(path: Path) -> dict[str, int]:
+def read_splits(path: Place) -> dict[str, int]:
     """Read `patient_id, split`. Folds are numbered from 1 in the order of the table's numbers."""
     table = read_table(path, required=["patient_id", "split"])
     given: dict[str, int | None] = {}
@@ -62,7 +63,7 @@ class KeptSplits:
     with the same id are not confused.
     """
 
-    def __init__(self, path: Path, source: Path, frames: pd.DataFrame) -> None:
+    def __init__(self, path: Path, source: Place, frames: pd.DataFrame) -> None:
         self._path, self._source = path, str(source)
         self._entries: dict[str, list[dict[str, Any]]] = (
             read_record("splits", path)["patients"] if path.exists() else {}

@@ -96,14 +96,10 @@ class Forgotten:
     def refuse_frames(self, cohort: Cohort) -> None:
         """Raise if a hashed cohort holds a forgotten patient's frames under another id."""
         paths = cohort.frames.loc[self.shows(cohort.frames["frame_hash"]), "path"]
-        refuse(
-            [
-                f"{f'{cohort.source}, line {line_of(line)}' if line > 0 else path}: this is a frame of a "
-                "patient whom `miv forget` has removed from this workspace."
-                for line, path in paths.sort_index().items()
-            ],
-            "Take these frames out of the cohort.",
-        )
+        lines = ((line_of(label), path) for label, path in paths.sort_index().items())
+        places = (f"{cohort.source}, line {line}" if line > 0 else path for line, path in lines)
+        why = "this is a frame of a patient whom `miv forget` has removed from this workspace."
+        refuse([f"{place}: {why}" for place in places], "Take these frames out of the cohort.")
 
     def _among(self, hidden: frozenset[str], texts: list[str]) -> np.ndarray:
         found = {text for text in set(texts) if hidden and self._hidden(text) in hidden}

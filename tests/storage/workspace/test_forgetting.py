@@ -95,6 +95,15 @@ def test_a_mistyped_id_or_a_busy_workspace_changes_nothing(released, patient):
     assert contents(released.root) == before
 
 
+def test_a_patient_whom_only_the_services_history_names_is_forgotten(released):
+    released.runs.mkdir()
+    (released.runs / "prefect.db").write_text('[{"patient_id": "only-counted"}]')
+    forget(released, ["only-counted"], remove=True)
+    assert places_holding(released.root, "only-counted", []) == []
+    assert len(list(released.studies.iterdir())) == 2
+    assert len(list(released.fits.iterdir())) == 4
+
+
 def test_what_is_damaged_goes_since_it_cannot_be_checked(released, patient):
     (version,) = released.store.glob("plain/*/")
     (version / "patient_id/c/0").write_bytes(b"damaged")

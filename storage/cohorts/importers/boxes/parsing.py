@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from storage.cohorts.columns import natural_order
 from storage.errors import InputError, refuse
 from storage.files.litter import is_litter
+from storage.files.s3 import P
 
 MAX_LABEL_BYTES = 2**20
 """For a file that describes one frame."""
@@ -39,9 +41,9 @@ class Problems:
         refuse(self._found, *remedy)
 
 
-def entries(folder: Path) -> list[Path]:
+def entries(folder: P) -> list[P]:
     """List a folder in natural order, without hidden files and file managers' litter."""
-    found = [
+    found: list[Any] = [
         path
         for path in folder.iterdir()
         if not path.name.startswith(".") and not is_litter(path.name)

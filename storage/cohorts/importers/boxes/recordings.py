@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from storage.cohorts.importers.boxes.parsing import entries
 from storage.errors import InputError
+from storage.files.s3 import Place
 from storage.frames.images import SUFFIXES, open_frame
 from storage.frames.video import Video, is_video
 
@@ -20,13 +20,13 @@ class RecordedFrame(NamedTuple):
     """A frame as the table refers to it, with its width and height as shown."""
 
     number: int
-    path: Path
+    path: Place
     size: tuple[int, int]
 
 
 @dataclass(frozen=True)
 class VideoRecording:
-    path: Path
+    path: Place
     length: int
     size: tuple[int, int]
 
@@ -36,8 +36,8 @@ class VideoRecording:
 
 @dataclass(frozen=True)
 class FolderRecording:
-    path: Path
-    images: list[Path]
+    path: Place
+    images: list[Place]
     """In natural order."""
     numbers: list[int] | None
     """The frame number in each image's name, or None if the names have no distinct ones."""
@@ -57,7 +57,7 @@ class FolderRecording:
 Recording = VideoRecording | FolderRecording
 
 
-def open_recording(path: Path) -> Recording:
+def open_recording(path: Place) -> Recording:
     if path.is_dir():
         images = [entry for entry in entries(path) if entry.suffix.lower() in SUFFIXES]
         if not images:

@@ -13,6 +13,7 @@ from storage.cohorts.tables import MAX_BYTES, MAX_ROWS, read_table, write_table
 from storage.errors import InputError
 from storage.files.atomic import replacing_file
 from storage.files.locks import locked
+from storage.files.s3 import Place
 from storage.frames.boxes import CORNERS
 
 _COLUMNS = ["patient_id", "camera", "frame", "path", *CORNERS, "confidence", "class", "track"]
@@ -134,8 +135,10 @@ def _cameras(table: pd.DataFrame) -> pd.Series:
     return optional(table, "camera")
 
 
-def _path_text(path: Path, folder: Path) -> str:
-    return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
+def _path_text(path: Place, folder: Path) -> str:
+    if isinstance(path, Path) and path.is_relative_to(folder):
+        return str(path.relative_to(folder))
+    return str(path)
 
 
 def _pixel_text(value: float) -> str:
