@@ -15,8 +15,9 @@ import random
 import re
 import shutil
 import sys
-from collections import Counter
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -25,7 +26,7 @@ import pandas as pd
 import yaml
 
 import flows  # noqa: F401  Switches Prefect's telemetry off before Prefect is imported.
-from benchmarks.victims import preload, run_victim, write_tiny_encoder
+from benchmarks.victims import Ended, preload, run_victim, write_tiny_encoder
 from flows.runtime.server.private import private_server
 from miv.review.readings import Reading, Review
 from miv.review.result import Result
@@ -117,60 +118,67 @@ def _hashes(folder: Path, *patterns: str) -> State:
     return {str(f.relative_to(folder)): hashlib.sha256(f.read_bytes()).hexdigest() for f in files}
 
 
-def trials(folder: Path) -> Iterator[Trial]:
-    """Yield each trial, once its starting state lies in FOLDER/live."""
-    live, kept = folder / "live", folder / "studied"
+def prepare(name: str, folder: Path, studied: Path) -> Trial:
+    """Put a trial's starting state into FOLDER/live. `studied` holds the inputs and a workspace."""
+    live, cohort = folder / "live", studied / "cohort/manifest.csv"
     workspace, out = live / "workspace", live / "out"
-    cohort, settings, detections = _write_inputs(folder)
+    matcher = ("--matcher", studied / "workspace/studies/quick/matcher")
+    identify = ("identify", studied / "new/detections.csv", *matcher)
+    live.mkdir(parents=True)
 
     def done(*arguments: object) -> None:
-        ended = run_victim(partial(command, *arguments), live)
-        assert ended.status == 0, ended.output
+        _finish(partial(command, *arguments), live)
+
+    def study(table: Path, settings: str) -> tuple[object, ...]:
+        return ("run", table, "--config", studied / f"{settings}.yaml", "--workspace", workspace)
 
     def replacing(first: tuple[object, ...], then: tuple[object, ...]) -> Trial:
-        _restore(kept, live)
         done(*first, "--out", out)
         (out / NOTES).write_text("The user's own file.")
-        return Trial(str(then[0]), partial(command, *then, "--out", out), output_state)
+        return Trial(name, partial(command, *then, "--out", out), output_state)
 
-    live.mkdir()
-    run = ("run", cohort, "--config", settings["plain"], "--workspace", workspace)
-    yield Trial("run", partial(command, *run), workspace_state)
-    _restore(folder / "run-after", live)
+    match name:
+        case "identify":
+            return replacing((*identify, "--hidden-share", 0.3), identify)
+        case "calibrate":
+            return replacing(("calibrate", *identify[1:]), ("calibrate", cohort, *matcher))
+        case "apply-review":
+            done(*identify, "--out", result := folder / "result")
+            return replacing(
+                *((name, _sign(result, n, folder), "--result", result) for n in (1, 2))
+            )
+        case "run":
+            return Trial(name, partial(command, *study(cohort, "plain")), workspace_state)
+        case "forget":
+            shutil.copytree(studied / "workspace", workspace)
+            done(*study(cohort, "simclr"), "--name", "simclr")
+            shutil.copytree(workspace / "studies/quick", workspace / "studies/.history/quick/1")
+            arguments = (name, PATIENT, "--yes", "--workspace", workspace)
+        case _:
+            own = shutil.copytree(cohort.parent, folder / "cohort")
+            done(*study(own / cohort.name, "plain"))
+            for image in sorted(own.glob("frames/*"))[:70]:
+                image.write_bytes(image.read_bytes() + b"\0")
+            arguments = (name, workspace)
     (workspace / "studies/quick" / NOTES).write_text("The user's own file.")
-    _restore(live, kept)
-
-    matcher = ("--matcher", kept / "workspace/studies/quick/matcher")
-    identify = ("identify", detections, *matcher)
-    yield replacing((*identify, "--hidden-share", 0.3), identify)
-    yield replacing(("calibrate", detections, *matcher), ("calibrate", cohort, *matcher))
-    result = folder / "identify-after" / "out"
-    reviews = (("apply-review", _sign(result, n, folder), "--result", result) for n in (1, 2))
-    yield replacing(*reviews)
-
-    _restore(kept, live)
-    done(
-        "run", cohort, "--config", settings["simclr"], "--workspace", workspace, "--name", "simclr"
-    )
-    shutil.copytree(workspace / "studies/quick", workspace / "studies/.history/quick/1")
-    forget = ("forget", PATIENT, "--yes", "--workspace", workspace)
-    yield Trial("forget", partial(command, *forget), workspace_state)
-
-    _restore(kept, live)
-    for image in sorted(cohort.parent.glob("frames/*"))[:70]:
-        image.write_bytes(image.read_bytes() + b"\0")
-    yield Trial("refresh", partial(command, "refresh", workspace), workspace_state)
+    return Trial(name, partial(command, *arguments), workspace_state)
 
 
-def _write_inputs(folder: Path) -> tuple[Path, dict[str, Path], Path]:
-    cohort = write_cohort(folder / "cohort", polyps_per_patient=[2] * 10, side=48)
+def _finish(work: Callable[[], object], live: Path) -> Ended:
+    ended = run_victim(work, live)
+    assert ended.status == 0, ended.output
+    return ended
+
+
+def _study(folder: Path) -> None:
+    """Write a cohort, new patients' detections and settings, and run a study."""
+    cohort = write_cohort(folder / "cohort", polyps_per_patient=[2] * 8, side=48)
     table, encoder = pd.read_csv(cohort), write_tiny_encoder(folder)
     table.replace({"patient_id": {table["patient_id"][0]: PATIENT}}).to_csv(cohort, index=False)
-    sets = {"plain": encoder, "simclr": encoder | {"name": "tiny_simclr"}}
-    for name, features in sets.items():
+    for name, features in {"plain": encoder, "simclr": encoder | {"name": "tiny_simclr"}}.items():
         (folder / f"{name}.yaml").write_text(yaml.safe_dump(SETTINGS | {"features": [features]}))
-    detections = write_detections(folder / "new", polyps_per_patient=[3, 2], side=48)
-    return cohort, {name: folder / f"{name}.yaml" for name in sets}, detections
+    write_detections(folder / "new", polyps_per_patient=[2, 1], side=48)
+    command("run", cohort, "--config", folder / "plain.yaml", "--workspace", folder / "workspace")
 
 
 def _sign(folder: Path, patients: int, into: Path) -> Path:
@@ -197,15 +205,14 @@ def _restore(source: Path, target: Path) -> None:
     shutil.copytree(source, target)
 
 
-def kill(trial: Trial, folder: Path, times: int, rng: random.Random) -> Iterator[str]:
-    """Kill the trial's command so many times, and check it after each."""
+def kill(name: str, folder: Path, studied: Path, times: int) -> int:
+    """Kill a command so many times, and check it after each. Return the number of kills."""
     live, start = folder / "live", folder / "start"
+    trial, rng = prepare(name, folder, studied), random.Random(name)
     _restore(live, start)
-    before, unbroken = trial.state(live), run_victim(trial.work, live)
-    assert unbroken.status == 0, unbroken.output
+    before, unbroken = trial.state(live), _finish(trial.work, live)
     after = trial.state(live)
     assert before != after
-    _restore(live, folder / f"{trial.name}-after")
     for number in range(times):
         at = 1 + int((number + rng.random()) * unbroken.writes / times)
         delay = rng.uniform(0, 0.005) * (number % 2)  # Half land in the middle of something.
@@ -216,7 +223,8 @@ def kill(trial: Trial, folder: Path, times: int, rng: random.Random) -> Iterator
             _restore(start, live)
         _check_killed(trial, live, before, after)
         _check_resumed(trial, live, after)
-        yield f"{trial.name}: killed at write {at} of {unbroken.writes}"
+        print(f"{name}: killed at write {at} of {unbroken.writes}", flush=True)
+    return times
 
 
 def _check_killed(trial: Trial, live: Path, before: State, after: State) -> None:
@@ -236,8 +244,7 @@ def _check_resumed(trial: Trial, live: Path, after: State) -> None:
         return {fit: fit.stat().st_mtime_ns for fit in live.glob("workspace/fits/[!.]*")}
 
     fits, had_parts = finished(), any(live.glob("workspace/scratch/encoded-*/[!.]*"))
-    resumed = run_victim(trial.work, live)
-    assert resumed.status == 0, resumed.output
+    resumed = _finish(trial.work, live)
     found = trial.state(live)
     assert found == after, set(found.items()) ^ set(after.items())
     if trial.name == "forget":
@@ -253,19 +260,20 @@ def main(folder: Path, kills: int) -> None:
     packages = ["storage", "features", "miv", "flows"]
     root = Path(__file__).parents[1]
     own = (m.name for p in packages for m in pkgutil.walk_packages([str(root / p)], f"{p}."))
-    preload(["flows", *_LIBRARIES, *own, "benchmarks.kills"])
-    folder.mkdir(parents=True, exist_ok=True)
-    counts, rng = Counter[str](), random.Random(0)
-    with private_server() as server:
+    preload(["flows", *_LIBRARIES, *own])
+    (studied := folder / "studied").mkdir(parents=True)
+    with private_server() as server, ThreadPoolExecutor(len(SHARES)) as threads:
         os.environ.update(PREFECT_API_URL=server.url, PREFECT_API_AUTH_STRING=server.login or "")
-        try:
-            for trial in trials(folder):
-                for line in kill(trial, folder, round(SHARES[trial.name] * kills / 100), rng):
-                    counts[trial.name] += 1
-                    print(line, flush=True)
-        finally:
-            del os.environ["PREFECT_API_URL"], os.environ["PREFECT_API_AUTH_STRING"]
-    print(f"{counts.total()} SIGKILLs, nothing lost: {dict(counts)}")
+        _finish(partial(_study, studied), studied)
+        trials = {
+            name: threads.submit(kill, name, folder / name, studied, round(share * kills / 100))
+            for name, share in SHARES.items()
+        }
+        for trial in as_completed(trials.values()):
+            if error := trial.exception():  # Shown now, since the others may take minutes.
+                traceback.print_exception(error)
+    counts = {name: trial.result() for name, trial in trials.items()}
+    print(f"{sum(counts.values())} SIGKILLs, nothing lost: {counts}")
 
 
 if __name__ == "__main__":

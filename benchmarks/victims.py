@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-_PATIENCE_SECONDS = 600
+_PATIENCE_SECONDS = 1200
 _FORKS = multiprocessing.get_context("forkserver")
 
 
