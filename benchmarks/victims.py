@@ -8,11 +8,13 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
 _PATIENCE_SECONDS = 1200
 _FORKS = multiprocessing.get_context("forkserver")
+_one_at_a_time = threading.Lock()  # Starting a process also collects the status of the others.
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,13 @@ def run_victim(
     """Run `work` in a new process, which is killed `delay` seconds after it begins that write."""
     log, writes = folder.with_name(f"{folder.name}.log"), _FORKS.RawValue("i", 0)
     victim = _FORKS.Process(target=_live, args=(work, str(folder), log, writes, kill_at, delay))
-    victim.start()
-    victim.join(_PATIENCE_SECONDS)
-    if victim.exitcode is None:
+    with _one_at_a_time:
+        victim.start()
+    if not wait([victim.sentinel], _PATIENCE_SECONDS):
         victim.kill()
         raise TimeoutError(f"The process hangs:\n{log.read_text()}")
+    with _one_at_a_time:
+        victim.join()
     return Ended(victim.exitcode, writes.value, log.read_text())
 
 

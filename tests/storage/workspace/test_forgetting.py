@@ -5,13 +5,16 @@ import shutil
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks.victims import preload, run_victim
 from flows.steps.forgetting import forget
 from storage import FeatureStore, InputError
 from storage.store.extractions import extracted_frames, list_extractions
+from storage.workspace.forgetting.register import Forgotten
 from storage.workspace.maintenance import verify_store
+from storage.workspace.pretrainings import PretrainingFolder
 from tests.traces import places_holding
 
 
@@ -93,6 +96,31 @@ def test_a_mistyped_id_or_a_busy_workspace_changes_nothing(released, patient):
         with released.in_use(user), pytest.raises(InputError, match=message):
             forget(released, [who], remove=True)
     assert contents(released.root) == before
+
+
+def test_simclr_that_saw_a_patient_goes_with_all_that_started_from_it(released, patient):
+    def pretrain(digit, frame, start):  # The first release listed no ids here.
+        run = PretrainingFolder(released.pretraining / (digit * 16))
+        run.begin(pd.DataFrame({"frame_hash": [frame]}))
+        run.finish(digit * 32, {"start": start * 32})
+        released.weights(digit * 32).write_bytes(b"")
+
+    pretrain("a", patient[1][-1], start="0")
+    pretrain("b", "f" * 64, start="a")
+    pretrain("c", "f" * 64, start="0")
+    forget(released, [patient[0]], remove=True)
+    assert [run.name[0] for run in released.pretraining.iterdir()] == ["c"]
+    assert [digit for digit in "abc" if released.weights(digit * 32).exists()] == ["c"]
+
+
+def test_a_frame_that_another_patient_has_too_stays_theirs(released, patient):
+    table = pd.read_parquet(released.plans / "trained/frames.parquet")
+    other = table["patient_id"] != patient[0]
+    table.loc[other.idxmax(), "frame_hash"] = patient[1][0]
+    table.to_parquet(released.plans / "trained/frames.parquet")
+    listed = forget(released, [patient[0]], remove=True).out_of_reach
+    assert any(f"also filed under {table['patient_id'][other.idxmax()]}" in line for line in listed)
+    assert Forgotten.read(released).shows(patient[1]).tolist() == [False] + [True] * 9
 
 
 def test_a_patient_whom_only_the_services_history_names_is_forgotten(released):
