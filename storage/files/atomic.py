@@ -43,9 +43,7 @@ def replacing_folder(
     """
     scratch = scratch or path.parent
     previous = scratch / f".{path.name}.previous"
-    # No portable call swaps two folders, so a writer can die with the old one moved aside.
-    if previous.exists() and not path.exists():
-        previous.rename(path)
+    put_back(previous, path)
     for stale in [previous, *scratch.glob(f".{glob.escape(path.name)}.{'?' * 8}{UNFINISHED}")]:
         shutil.rmtree(stale, ignore_errors=True)
     draft = _draft_of(path, scratch)
@@ -60,6 +58,12 @@ def replacing_folder(
         shutil.rmtree(previous, ignore_errors=True)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def put_back(previous: Path, path: Path) -> None:
+    """Restore a folder that a killed writer had moved aside. No portable call swaps two folders."""
+    if previous.exists() and not path.exists():
+        previous.rename(path)
 
 
 def _draft_of(path: Path, folder: Path) -> Path:

@@ -10,6 +10,7 @@ import yaml
 
 from storage.cohorts.cohort import Unreadable
 from storage.errors import DamagedError, InputError
+from storage.files.atomic import put_back
 from storage.files.formats import check_format, read_record, stamped, write_record
 from storage.files.identity import hash_file
 from storage.files.layout import Workspace
@@ -74,6 +75,14 @@ def read_settings(folder: Path) -> dict[str, Any]:
 def study_folders(parent: Path) -> list[Path]:
     """List the studies or plans in `parent`."""
     return sorted(path.parent for path in parent.glob("[!.]*/config.yaml"))
+
+
+def put_back_studies(workspace: Workspace) -> None:
+    """Restore each study that a killed run had moved aside in order to replace it."""
+    for previous in workspace.scratch.glob("studies/.*.previous"):
+        name = previous.name[1:].removesuffix(".previous")
+        with workspace.lock(f"study-{name}"):
+            put_back(previous, workspace.studies / name)
 
 
 def trained_plan(workspace: Workspace, name: str) -> Path:
