@@ -39,12 +39,12 @@ from storage.store.extractions import list_extractions
 from storage.workspace.maintenance import verify_store
 
 SHARES = {
-    "run": 25,
+    "run": 15,
     "identify": 15,
-    "calibrate": 10,
-    "apply-review": 15,
-    "forget": 25,
-    "refresh": 10,
+    "calibrate": 15,
+    "apply-review": 20,
+    "forget": 30,
+    "refresh": 5,
 }
 SETTINGS = {
     "grid": {"poolings": ["mean"]},
@@ -110,6 +110,7 @@ def output_state(live: Path) -> State:
     # No portable call swaps two folders. Between the renames, the old one lies beside its place.
     folder = live / "out" if (live / "out").exists() else live / ".out.previous"
     names = {f"has {path.relative_to(folder)}": "" for path in folder.rglob("*")}
+    names["result"] = json.loads((folder / "result.json").read_bytes()).get("result_id", "")
     return names | _hashes(folder, "*.csv", "matcher.json", "*.safetensors", NOTES)
 
 

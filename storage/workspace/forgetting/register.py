@@ -79,7 +79,7 @@ class Forgotten:
         patients = plural(cohort.frames.loc[gone, "patient_id"].nunique(), "patient")
         if gone.all():
             raise InputError(f"{cohort.source} names only patients whom `miv forget` has removed.")
-        line = min(map(line_of, cohort.frames.index[gone]))
+        line = min(map(line_of, cohort.frames.index[gone].tolist()))
         warning = (
             f"{cohort.source} still names {patients} whom `miv forget` has removed from this "
             f"workspace. Left out {plural(int(gone.sum()), 'row')}"
