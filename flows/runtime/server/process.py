@@ -60,7 +60,8 @@ def main(port: int, workspace: Workspace | None) -> None:
             wait([serving, parent], _SAVE_SECONDS, FIRST_COMPLETED)
             if history and started.is_set():
                 _save(home / _DATABASE, history)
-        if serving.done() and (error := serving.exception()):
+        # With SystemExit, uvicorn has already said why.
+        if serving.done() and isinstance(error := serving.exception(), Exception):
             traceback.print_exception(error)
 
 
@@ -72,6 +73,7 @@ def _isolate(home: Path) -> None:
             del os.environ[name]
     os.environ |= {
         "PREFECT_HOME": str(home),
+        "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "ERROR",  # The command line has silenced it.
         "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     }
