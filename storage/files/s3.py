@@ -78,14 +78,14 @@ class S3Path:
         """Return the object's size and its ETag, which changes with it. None if it is missing."""
         bucket, _, key = self.key.partition("/")
         # s3fs's own `isfile` answers False when the server is out of reach.
-        with suppress(FileNotFoundError), _reaching(self) as s3:
+        with suppress(FileNotFoundError), reaching(self) as s3:
             head = key and s3.call_s3("head_object", Bucket=bucket, Key=key)
             return (head["ContentLength"], head["ETag"]) if head else None
         return None
 
     def iterdir(self) -> list["S3Path"]:
         """List the objects and prefixes directly under this one."""
-        with _reaching(self) as s3:
+        with reaching(self) as s3:
             entries = s3.ls(self.key, detail=True)
         # A key that ends in a slash is how consoles mark a folder.
         kinds = ((e["name"], e["type"] == "directory" or e["name"][-1] == "/") for e in entries)
@@ -100,27 +100,27 @@ class S3Path:
 
     def open(self, mode: str = "rb") -> IO[bytes]:
         """Open the object for reading. Only the blocks that are read are downloaded."""
-        with _reaching(self) as s3:
+        with reaching(self) as s3:
             return _Reader(self, s3.open(self.key, mode, block_size=_BLOCK_BYTES))  # type: ignore[return-value]
 
     def read_bytes(self) -> bytes:
-        with _reaching(self) as s3:
+        with reaching(self) as s3:
             return s3.cat_file(self.key)
 
     def write_bytes(self, data: bytes) -> None:
         """Write the object, which S3 shows either whole or not at all."""
-        with _reaching(self) as s3:
+        with reaching(self) as s3:
             s3.pipe_file(self.key, data)
 
     def unlink(self) -> None:
-        with _reaching(self) as s3:
+        with reaching(self) as s3:
             s3.rm_file(self.key)
 
     def _first_keys(self) -> list[str]:
         """Return up to two of the keys under this prefix. Raise if there is no such bucket."""
         bucket, _, prefix = f"{self.key}/".partition("/")
         try:
-            with _reaching(self) as s3:
+            with reaching(self) as s3:
                 listed = s3.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=2)
         except FileNotFoundError:
             raise InputError(f"There is no bucket {bucket}. Correct it, or create it.") from None
@@ -134,7 +134,7 @@ class _Reader(io.BufferedIOBase):
         self._path, self._file = path, file
 
     def read(self, size: int | None = -1) -> bytes:
-        with _reaching(self._path):
+        with reaching(self._path):
             return self._file.read(-1 if size is None else size)
 
     read1 = read
@@ -174,19 +174,7 @@ def size_of(file: Place) -> int:
 
 
 @contextmanager
-def zarr_store(place: Place) -> Iterator[Any]:
-    """Yield what Zarr opens to read this place."""
-    if isinstance(place, Path):
-        yield place
-        return
-    from zarr.storage import FsspecStore
-
-    with _reaching(place, asynchronous=True) as s3:
-        yield FsspecStore(s3, read_only=True, path=place.key)
-
-
-@contextmanager
-def _reaching(place: S3Path, *, asynchronous: bool = False) -> Iterator[Any]:
+def reaching(place: S3Path, *, asynchronous: bool = False) -> Iterator[Any]:
     """Yield the file system. A missing object raises FileNotFoundError, as a missing file does."""
     if find_spec("s3fs") is None:
         raise missing_extra("s3", str(place))

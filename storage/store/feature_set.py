@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 import zarr
+from zarr.storage import FsspecStore
 
 from storage.cohorts.columns import KEYS, ROLES, frame_number
 from storage.cohorts.pictures import CROP_HASH
 from storage.errors import DamagedError, InputError
 from storage.files.formats import read_record_in
 from storage.files.identity import fingerprint
-from storage.files.s3 import Place, S3Path, zarr_store
+from storage.files.s3 import Place, S3Path, reaching
 
 if TYPE_CHECKING:
     import xarray
@@ -196,8 +197,13 @@ def examine(features: FeatureSet) -> tuple[np.ndarray, list[str]]:
 
 
 def _read(array: Place, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-    with zarr_store(array) as store:
+    def read(store: Any) -> np.ndarray:
         return np.asarray(zarr.open_array(store, mode="r", zarr_format=3).oindex[rows])
+
+    if not isinstance(array, S3Path):
+        return read(array)
+    with reaching(array, asynchronous=True) as s3:
+        return read(FsspecStore(s3, read_only=True, path=array.key))
 
 
 def _damaged(features: FeatureSet, why: str) -> DamagedError:
