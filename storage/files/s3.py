@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from storage.errors import InputError, UnreachableError, missing_extra
 from storage.files.addresses import scheme_of
@@ -98,7 +98,7 @@ class S3Path:
         """Return whether nothing lies at or under this key."""
         return not self.is_file() and all(key.endswith("/") for key in self._first_keys())
 
-    def open(self, mode: str = "rb") -> IO[bytes]:
+    def open(self, mode: str = "rb") -> BinaryIO:
         """Open the object for reading. Only the blocks that are read are downloaded."""
         with reaching(self) as s3:
             return _Reader(self, s3.open(self.key, mode, block_size=_BLOCK_BYTES))  # type: ignore[return-value]
