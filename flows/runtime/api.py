@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import Context, ContextVar
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -108,8 +108,12 @@ def shown(url: str) -> str:
 def _using_private(server: PrivateServer) -> Iterator[None]:
     bypass_proxy()
     _flush()
-    login = {PREFECT_API_AUTH_STRING: server.login or "", PREFECT_API_KEY: ""}
-    with temporary_settings({PREFECT_API_URL: server.url, **login}), ExitStack() as stack:
+    settings: dict[Any, str] = {
+        PREFECT_API_URL: server.url,
+        PREFECT_API_AUTH_STRING: server.login or "",
+        PREFECT_API_KEY: "",
+    }
+    with temporary_settings(settings), ExitStack() as stack:
         stack.callback(_in_use.reset, _in_use.set(server.url))
         stack.callback(_flush)
         yield

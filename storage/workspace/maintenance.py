@@ -24,7 +24,8 @@ _ZARR_FILE = r"(\w+/)?zarr\.json|\w+/c(/[0-9]+)+"
 
 def verify_store(workspace: Workspace) -> dict[str, list[str]]:
     """Verify every value of every version. Return the error messages for each `SET/VERSION`."""
-    store, faults = FeatureStore.open(workspace.store).path, {}
+    FeatureStore.open(workspace.store)
+    store, faults = workspace.store, {}
     folders = set(version_folders(store))
     for feature_set in store.glob("*/"):
         try:
@@ -45,7 +46,8 @@ def unused_paths(workspace: Workspace) -> list[Path]:
 
     Each is known by the name that this program gives it. Anything else is the user's, and stays.
     """
-    versions = version_folders(FeatureStore.open(workspace.store).path)
+    FeatureStore.open(workspace.store)
+    versions = version_folders(workspace.store)
     written = {
         workspace.fits: rf"{_HASH}\.safetensors",
         workspace.encoders: rf"{_HASH * 2}\.safetensors",

@@ -16,7 +16,7 @@ import sys
 import tempfile
 import threading
 import traceback
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -54,8 +54,9 @@ def main(port: int, workspace: Workspace | None) -> None:
         _isolate(home)
         # Outside the main thread, uvicorn leaves the signals alone.
         threads, started = ThreadPoolExecutor(2), threading.Event()
-        serving = threads.submit(_serve, port, home / _DATABASE, history, started)
-        parent = threads.submit(os.read, sys.stdin.fileno(), 1)  # It holds the pipe's other end.
+        serving: Future[object] = threads.submit(_serve, port, home / _DATABASE, history, started)
+        # The parent holds the pipe's other end, and never writes.
+        parent: Future[object] = threads.submit(os.read, sys.stdin.fileno(), 1)
         while not (serving.done() or parent.done()):
             wait([serving, parent], _SAVE_SECONDS, FIRST_COMPLETED)
             if history and started.is_set():

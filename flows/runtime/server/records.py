@@ -26,7 +26,7 @@ def runs_mentioning(pattern: re.Pattern[str], workspace: Path) -> list[UUID]:
         flows = FlowFilter.model_validate({"name": {"any_": _FLOWS}})
         every = _pages(partial(client.read_flow_runs, flow_filter=flows))
         runs = [run for run in every if _is_ours(run, workspace)]
-        found = {run.id for run in runs if pattern.search(_text_of(run))}
+        found: set[UUID | None] = {run.id for run in runs if pattern.search(_text_of(run))}
         for start in range(0, len(runs), _PAGE):
             ids = [run.id for run in runs[start : start + _PAGE]]
             own = LogFilter.model_validate({"flow_run_id": {"any_": ids}})

@@ -58,7 +58,8 @@ class Relay:
             return self._result(sent[number], start)
 
         waiting = worker_task(wait).with_options(name=task.name)
-        with ThreadPoolTaskRunner(max_workers=at_once) as threads:
+        threads: ThreadPoolTaskRunner[Any] = ThreadPoolTaskRunner(max_workers=at_once)
+        with threads:
             try:
                 yield [
                     threads.submit(waiting, {"label": call["label"], "number": number})

@@ -62,8 +62,8 @@ def find_traces(workspace: Workspace, patients: Collection[str]) -> Traces:
     forgotten = forgotten.adding(frames=own.difference(*(frames[who] for who in sharing)))
     forgotten, pretrainings = _pretrainings(held, forgotten)
     cut, versions = _versions(held, forgotten)
-    gone = [*cut, *filter(None, map(held.versions.get, versions))]
-    forgotten = forgotten.adding(versions=[features.version for features in gone])
+    going = [*cut, *filter(None, map(held.versions.get, versions))]
+    forgotten = forgotten.adding(versions=[features.version for features in going])
     matchers = dict(_matchers(workspace, forgotten))
     studies = {
         folder: record
