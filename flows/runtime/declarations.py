@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from prefect import Flow, Task, task
 from prefect.cache_policies import NO_CACHE
+from prefect.filesystems import LocalFileSystem
 from prefect.runtime import flow_run
 from prefect.states import State
 
@@ -24,6 +25,19 @@ R = TypeVar("R")
 _TRANSIENT = {errno.EAGAIN, errno.EBUSY, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ESTALE}
 
 
+class _Nowhere(LocalFileSystem):
+    """Result storage that keeps nothing.
+
+    Even with results switched off, Prefect saves a failed flow's error, which may name a patient.
+    """
+
+    def write_path(self, *_: Any, **__: Any) -> Any:
+        return ""
+
+    async def awrite_path(self, *_: Any, **__: Any) -> Any:
+        return ""
+
+
 class _PipelineFlow(Flow[P, R]):
     """A flow that, called from Python, chooses its server as the commands do."""
 
@@ -31,14 +45,17 @@ class _PipelineFlow(Flow[P, R]):
         return call_flow(partial(super().__call__, *args, **kwargs))
 
     def with_options(self, **options: Any) -> "Flow[P, R]":
-        changed = super().with_options(**options)
+        changed = super().with_options(**{"result_storage": None} | options)
+        changed.result_storage = changed.result_storage or _Nowhere()
         changed.__class__ = type(self)  # Prefect makes a plain flow.
         return changed
 
 
 def pipeline_flow(function: Callable[P, R]) -> Flow[P, R]:
     """Declare a flow with a readable run name. The workspace holds all results, not Prefect."""
-    return _PipelineFlow(function, flow_run_name=_run_name, persist_result=False)
+    flow = _PipelineFlow(function, flow_run_name=_run_name, persist_result=False)
+    flow.result_storage = _Nowhere()  # Set here, since the constructor wants it saved on a server.
+    return flow
 
 
 def worker_task(function: Callable[P, R]) -> Task[P, R]:

@@ -171,7 +171,7 @@ def _out_of_reach(
     )
     database = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser() / "prefect.db"
     if database.exists():
-        yield f"{database}, if the first release of polyp-miv has run here"
+        yield f"{database} and storage/ beside it, if the first release of polyp-miv has run here"
     is_chosen = bool(os.environ.get("PREFECT_API_URL"))
     yield (
         "the Prefect server's events and backups"

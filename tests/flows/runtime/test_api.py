@@ -18,13 +18,16 @@ SCRIPT = """
 from flows.runtime.declarations import pipeline_flow
 from flows.runtime.progress import warn
 
-def count():
+def count(fail=False):
     from prefect.artifacts import create_table_artifact
     create_table_artifact([{"patient_id": "secret"}], "counts")
     warn("Patient secret has a blank frame.")
+    if fail:
+        raise ValueError("Patient secret")
 
 pipeline_flow(count)()
-pipeline_flow(count).with_options(name="again")()
+for flow in (pipeline_flow(count), pipeline_flow(count).with_options(name="again")):
+    assert flow(True, return_state=True).result(raise_on_failure=False).args == ("Patient secret",)
 """
 
 
@@ -35,6 +38,7 @@ def test_a_flow_called_from_python_sends_nothing_to_a_profiles_server_or_a_proxy
             [sys.executable, "-c", SCRIPT], env=environment, capture_output=True, text=True
         )
     assert (ended.returncode, heard) == (0, []), ended.stderr
+    assert "Failed to write result" not in ended.stderr
     assert f"names the server {address}/api. It is not used" in ended.stderr
     assert [path.name for path in tmp_path.glob("*/*")] == ["profiles.toml"]
 
