@@ -3,18 +3,19 @@
 import zlib
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import zarr
+from zarr.storage import FsspecStore
 
 from storage.cohorts.columns import KEYS, ROLES, frame_number
 from storage.cohorts.pictures import CROP_HASH
 from storage.errors import DamagedError, InputError
 from storage.files.formats import read_record_in
 from storage.files.identity import fingerprint
+from storage.files.s3 import Place, S3Path, reaching
 
 if TYPE_CHECKING:
     import xarray
@@ -61,7 +62,7 @@ class FeatureSet:
     against its checksum.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Place) -> None:
         self._folder = folder
         self.name = folder.parent.name
         self.version = folder.name
@@ -114,10 +115,9 @@ class FeatureSet:
     @cached_property
     def _index(self) -> pd.DataFrame:
         try:
-            group = zarr.open_group(self._folder, mode="r", use_consolidated=False)
             crops = self.provenance["encoder"].get("view", "frame") != "frame"
             columns = [*SNAPSHOT, *[CROP_HASH] * crops, "checksum"]
-            index = pd.DataFrame({name: np.asarray(group[name]).tolist() for name in columns})
+            index = pd.DataFrame({name: _read(self._folder / name).tolist() for name in columns})
         except _ZARR_FAULTS as error:
             raise _damaged(self, f"its keys cannot be read ({error})") from None
         found = fingerprint(snapshot_id(index), index["checksum"].tolist())
@@ -163,8 +163,7 @@ def read_rows(features: FeatureSet, rows: np.ndarray) -> Encoded:
     """Read and verify rows by number. Zarr reads a missing chunk as NaN, which fails the check."""
     expected = features._index["checksum"].to_numpy()[rows]
     try:
-        arrays = [zarr.open_array(features._folder / name, mode="r") for name in Encoded._fields]
-        encoded = Encoded(*(np.asarray(array.oindex[rows]) for array in arrays))
+        encoded = Encoded(*(_read(features._folder / name, rows) for name in Encoded._fields))
     except _ZARR_FAULTS as error:
         raise _damaged(features, f"a chunk cannot be read ({error})") from None
     wrong = rows[encoded.checksums() != expected]
@@ -197,8 +196,22 @@ def examine(features: FeatureSet) -> tuple[np.ndarray, list[str]]:
     return np.concatenate(intact), faults
 
 
+def _read(array: Place, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    def read(store: Any) -> np.ndarray:
+        return np.asarray(zarr.open_array(store, mode="r", zarr_format=3).oindex[rows])
+
+    if not isinstance(array, S3Path):
+        return read(array)
+    with reaching(array, asynchronous=True) as s3:
+        return read(FsspecStore(s3, read_only=True, path=array.key))
+
+
 def _damaged(features: FeatureSet, why: str) -> DamagedError:
-    return DamagedError(f"{features._folder} is damaged: {why}. Run `miv extract` to repair it.")
+    return DamagedError(f"{features._folder} is damaged: {why}. {repair_hint(features._folder)}")
+
+
+def repair_hint(place: Place) -> str:
+    return f"Run `miv {'store push' if isinstance(place, S3Path) else 'extract'}` to repair it."
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

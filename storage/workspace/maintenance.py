@@ -9,6 +9,7 @@ from storage.errors import DamagedError
 from storage.files.atomic import UNFINISHED
 from storage.files.layout import Workspace
 from storage.files.litter import is_litter
+from storage.files.s3 import place_of
 from storage.store.extractions import frames_file, list_extractions, record_file
 from storage.store.feature_set import FeatureSet, examine
 from storage.store.feature_store import FeatureStore, current_version, version_folders
@@ -23,7 +24,8 @@ _ZARR_FILE = r"(\w+/)?zarr\.json|\w+/c(/[0-9]+)+"
 
 def verify_store(workspace: Workspace) -> dict[str, list[str]]:
     """Verify every value of every version. Return the error messages for each `SET/VERSION`."""
-    store, faults = FeatureStore.open(workspace.store).path, {}
+    FeatureStore.open(workspace.store)
+    store, faults = workspace.store, {}
     folders = set(version_folders(store))
     for feature_set in store.glob("*/"):
         try:
@@ -44,7 +46,8 @@ def unused_paths(workspace: Workspace) -> list[Path]:
 
     Each is known by the name that this program gives it. Anything else is the user's, and stays.
     """
-    versions = version_folders(FeatureStore.open(workspace.store).path)
+    FeatureStore.open(workspace.store)
+    versions = version_folders(workspace.store)
     written = {
         workspace.fits: rf"{_HASH}\.safetensors",
         workspace.encoders: rf"{_HASH * 2}\.safetensors",
@@ -85,7 +88,7 @@ def _used_paths(workspace: Workspace) -> set[Path]:
     studies = [StudyRecord.read(folder) for folder in folders]
     studied = {study.cohort for study in studies}
     live = [
-        e for e in list_extractions(workspace) if e.cohort in studied or Path(e.cohort).exists()
+        e for e in list_extractions(workspace) if e.cohort in studied or place_of(e.cohort).exists()
     ]
 
     used = {folder / current_version(folder) for folder in store.glob("*/")}

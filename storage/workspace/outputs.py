@@ -7,19 +7,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from storage.errors import DamagedError, InputError
+from storage.files.addresses import local_path
 from storage.files.atomic import UNFINISHED, replacing_folder
 from storage.files.formats import read_record, write_record
 from storage.files.litter import is_litter
+from storage.files.locks import locked
 
 RECORD = "result.json"
 
 
 def check_output(kind: str, out: str | Path) -> Path:
     """Return the folder's absolute path, if it can be written and that would destroy nothing."""
-    folder = Path(out).expanduser().resolve()
+    folder = local_path(out, of="output").resolve()
     check_writable(folder)
     if Path.cwd().is_relative_to(folder) or folder.is_mount():
         raise InputError(
@@ -57,8 +57,7 @@ def replacing_output(
 ) -> Iterator[Path]:
     """Yield a temporary folder that then replaces `folder`, with `record` as its result.json."""
     try:
-        # The lock's file stays. Were it removed, a waiting writer and a new one would both get in.
-        with FileLock(_lock_of(folder)), replacing_folder(folder, ours=ours) as draft:
+        with locked(_lock_of(folder)), replacing_folder(folder, ours=ours) as draft:
             yield draft
             write_record(kind, draft / RECORD, record)
     except OSError as error:

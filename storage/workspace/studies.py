@@ -10,6 +10,7 @@ import yaml
 
 from storage.cohorts.cohort import Unreadable
 from storage.errors import DamagedError, InputError
+from storage.files.atomic import put_back
 from storage.files.formats import check_format, read_record, stamped, write_record
 from storage.files.identity import hash_file
 from storage.files.layout import Workspace
@@ -76,6 +77,14 @@ def study_folders(parent: Path) -> list[Path]:
     return sorted(path.parent for path in parent.glob("[!.]*/config.yaml"))
 
 
+def put_back_studies(workspace: Workspace) -> None:
+    """Restore each study that a killed run had moved aside in order to replace it."""
+    for previous in workspace.scratch.glob("studies/.*.previous"):
+        name = previous.name[1:].removesuffix(".previous")
+        with workspace.lock(f"study-{name}"):
+            put_back(previous, workspace.studies / name)
+
+
 def trained_plan(workspace: Workspace, name: str) -> Path:
     """Return the folder of the plan that `train` wrote for this study, or raise if missing."""
     trained = study_folders(workspace.plans)
@@ -86,6 +95,21 @@ def trained_plan(workspace: Workspace, name: str) -> Path:
             "Correct the name, or run `miv train` first."
         )
     return workspace.plans / name
+
+
+def study_files(folder: Path) -> list[Path]:
+    """List the entries of a study's or plan's folder that are not the user's own.
+
+    Deleted in this order, what is left at any point still counts as a study, and as a damaged one.
+    """
+    try:
+        sealed = {name.split("/")[0] for name in read_record("study", folder / _CONTENTS)["files"]}
+    except DamagedError:
+        sealed = set()
+    written = {"matcher", "predictions.parquet", "report.html", "results.csv", "splits.csv"}
+    written |= {"tables.md", "tables.tex", *(sealed & {entry.name for entry in folder.iterdir()})}
+    first, last = ["frames.parquet"], ["config.yaml", _CONTENTS, "fits.json"]
+    return [folder / name for name in (*first, *sorted(written - {*first, *last}), *last)]
 
 
 def seal(folder: Path, key: str) -> None:

@@ -6,13 +6,14 @@ from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
-from filelock import FileLock
 
 from storage.cohorts.columns import optional
 from storage.cohorts.importers.boxes.placing import PlacedBox
 from storage.cohorts.tables import MAX_BYTES, MAX_ROWS, read_table, write_table
 from storage.errors import InputError
 from storage.files.atomic import replacing_file
+from storage.files.locks import locked
+from storage.files.s3 import Place
 from storage.frames.boxes import CORNERS
 
 _COLUMNS = ["patient_id", "camera", "frame", "path", *CORNERS, "confidence", "class", "track"]
@@ -72,7 +73,7 @@ def replace_rows(path: Path, rows: pd.DataFrame) -> tuple[int, list[str]]:
     target = path.resolve()  # A link to the table stays a link.
     target.parent.mkdir(parents=True, exist_ok=True)
     # Imports that run side by side must not lose each other's rows.
-    with FileLock(target.with_name(f".{target.name}.lock")):
+    with locked(target.with_name(f".{target.name}.lock")):
         table = read_existing(path)
         is_replaced = (table["patient_id"] == rows["patient_id"][0]) & (
             _cameras(table) == _cameras(rows)[0]
@@ -134,8 +135,10 @@ def _cameras(table: pd.DataFrame) -> pd.Series:
     return optional(table, "camera")
 
 
-def _path_text(path: Path, folder: Path) -> str:
-    return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
+def _path_text(path: Place, folder: Path) -> str:
+    if isinstance(path, Path) and path.is_relative_to(folder):
+        return str(path.relative_to(folder))
+    return str(path)
 
 
 def _pixel_text(value: float) -> str:
