@@ -25,7 +25,6 @@ from features.encoder import Encoder
 from flows.runtime.cluster import KEEP_MEMORY
 from miv.settings import HeadSettings, TrainingSettings
 from miv.training.trainer import fit_heads
-from storage import FeatureStore
 from storage.cohorts.cohort import read_cohort
 from storage.cohorts.synthetic.cohorts import write_cohort
 from storage.files.identity import as_record
@@ -33,6 +32,7 @@ from storage.files.layout import Workspace
 from storage.frames.sources import Frame
 from storage.store.encoded_frames import EncodedFrames, save_part
 from storage.store.feature_set import Encoded
+from storage.store.feature_store import FeatureStore
 from storage.store.publishing import publish
 
 ROUNDS = 3

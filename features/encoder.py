@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from features.backbones import PROJECTION, MiddleLayers, MisfitError, build_backbone
-from features.checkpoints import hash_tensors, read_weights
+from features.backbones import PROJECTION, MiddleLayers, build_backbone
 from features.devices import autocast
-from features.pixels import as_shown, colour_histograms, decode_batches
+from features.pixels import Retouch, as_shown, colour_histograms, decode_batches
 from features.projection import Projection
 from features.settings import OUTPUT, EncoderSpec
+from features.weights import MisfitError, hash_tensors, read_weights
 from storage.errors import DamagedError, InputError
 from storage.frames.sources import Frame
 
@@ -115,13 +115,19 @@ class Encoder:
             outputs = [network(shown).float() for network in self._networks]
         return torch.cat(outputs, dim=1).unflatten(0, (turns, -1)).mean(0)
 
-    def encode(self, frames: Sequence[Frame]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def encode(
+        self, frames: Sequence[Frame], retouch: Retouch | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield embeddings and colour histograms, a batch at a time."""
         work = self.spec.turns * (self.spec.image_size / 224) ** 2
         size = math.ceil(_BATCH_SIZES[self.device.type] / work)
         batches = [frames[start : start + size] for start in range(0, len(frames), size)]
         decoded = decode_batches(
-            batches, self.spec, size=self.spec.image_size, threads=_DECODERS[self.device.type]
+            batches,
+            self.spec,
+            size=self.spec.image_size,
+            threads=_DECODERS[self.device.type],
+            retouch=retouch,
         )
         for batch, pixels in zip(batches, decoded, strict=True):
             pixels = pixels.to(self.device)

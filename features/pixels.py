@@ -10,9 +10,12 @@ from PIL import Image
 from torch import Tensor
 
 from features.settings import EncoderSpec
-from storage.frames.boxes import Box, crop_around, fitted_box
+from storage.frames.boxes import crop_around, fitted_box
 from storage.frames.field_of_view import cropped, masked
 from storage.frames.sources import Frame, FrameReader
+
+Retouch = Callable[[Frame, Image.Image], Image.Image]
+"""Changes a frame's picture before anything else is done to it."""
 
 _LEVELS = 8
 _DARK = 25
@@ -24,7 +27,12 @@ _LEVELLED_MEAN, _LEVELLED_SD = (0.45, -0.09, 0.13), (0.17, 0.03, 0.035)
 
 
 def decode_batches(
-    batches: Iterable[Iterable[Frame]], spec: EncoderSpec, *, size: int, threads: int
+    batches: Iterable[Iterable[Frame]],
+    spec: EncoderSpec,
+    *,
+    size: int,
+    threads: int,
+    retouch: Retouch | None = None,
 ) -> Iterator[Tensor]:
     """Yield (image, 3, size, size) in uint8, channels last. At most three batches are in memory.
 
@@ -33,12 +41,13 @@ def decode_batches(
     """
     resampling = Image.Resampling[spec.interpolation.upper()]
 
-    def decode(load: Callable[[], Image.Image], box: Box | None) -> np.ndarray:
-        if box is None:
-            picture = _FRAMINGS[spec.framing](load())
+    def decode(load: Callable[[], Image.Image], frame: Frame) -> np.ndarray:
+        image = retouch(frame, load()) if retouch else load()
+        if frame.box is None:
+            picture = _FRAMINGS[spec.framing](image)
         else:
-            image = load() if spec.framing == "whole" else masked(load())
-            picture = crop_around(image, fitted_box(box, image.size), context=spec.context)
+            image = image if spec.framing == "whole" else masked(image)
+            picture = crop_around(image, fitted_box(frame.box, image.size), context=spec.context)
         return np.asarray(picture.resize((size, size), resampling))
 
     def collect(images: list[Future[np.ndarray]]) -> Tensor:
@@ -47,7 +56,7 @@ def decode_batches(
     with ThreadPoolExecutor(threads) as pool, FrameReader() as reader:
         ahead: deque[list[Future[np.ndarray]]] = deque()
         for batch in batches:
-            ahead.append([pool.submit(decode, reader.loader(f), f.box) for f in batch])
+            ahead.append([pool.submit(decode, reader.loader(f), f) for f in batch])
             if len(ahead) > 2:
                 yield collect(ahead.popleft())
         yield from map(collect, ahead)

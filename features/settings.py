@@ -16,6 +16,11 @@ OUTPUT: Layers = ("output",)
 TRANSFORMERS = "transformers:"
 """The prefix for a Hub name or a folder that loads the model with transformers instead of timm."""
 
+TIMM_HUB = "hf-hub:"
+"""The prefix for a timm model that is shared on the Hub."""
+IMPORTED = "imported"
+"""The model of a feature set whose embeddings were computed elsewhere."""
+
 REVISIONS = {"decoding": 0, "field of view": 0, "levelling": 0, "cropping": 0}
 """Preprocessing revisions. Increment one when a code change alters its pixels, to re-encode."""
 
@@ -35,7 +40,7 @@ class EncoderSpec:
     projection: bool = False
     """Whether the embedding is the output of SimCLR's projection instead of the backbone's."""
     architecture: str | None = None
-    """A transformers model's configuration, as JSON."""
+    """The configuration of a model from the Hub, as JSON."""
     layers: Layers = OUTPUT
     framing: Framing = "whole"
     levelled: bool = False
@@ -50,6 +55,8 @@ class EncoderSpec:
     """What is encoded: the whole frame, a crop around the box, or both, concatenated."""
     context: float = 1.25
     """The side of a crop, as a multiple of its box's longer side."""
+    readout: str = ""
+    """Which output of a transformers model is its embedding."""
 
     ALWAYS_HASHED = (
         "model weights image_size mean std interpolation precision projection architecture "

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from storage.errors import require
+from storage.plugins import plain_name
 
-Pooling = Literal["mean", "max", "vema", "dba_l1", "dba_l2", "cosine", "whitened"]
+Pooling = str
+"""A key of `POOLING_NAMES`, or a plug-in as `plugin:NAME==VERSION`."""
 ATTENTION_POOLINGS: tuple[Pooling, ...] = ("vema", "dba_l1", "dba_l2")
 TRAINED_POOLINGS: tuple[Pooling, ...] = ("mean", "max", *ATTENTION_POOLINGS)
 """The paper's poolings, trained by gradient descent. Cosine and whitened have a closed-form fit."""
@@ -37,6 +39,8 @@ class SplitSettings:
     """The split's random seed. A new seed or test_share gives a new split and new test patients."""
     file: str | None = None
     """The path of your own table of patient_id and split. It overrides the three settings above."""
+    frozen: bool = False
+    """Keep the workspace's test patients and their exemplars. New patients go to the folds."""
 
     def __post_init__(self) -> None:
         require(2 <= self.folds <= 100, "folds must be from 2 to 100")
@@ -64,6 +68,8 @@ class ExemplarSettings:
 
     With other_patient it shows a polyp of another patient. A cohort without polyp ids always does.
     """
+    stable: bool = False
+    """Draw each test polyp's exemplars by itself, so that they stay as the cohort grows."""
 
     ALWAYS_HASHED = "per_polyp frames_per_polyp query bag_sizes negative_bags"
 
@@ -129,12 +135,23 @@ class HeadSettings:
 
     @property
     def is_trained(self) -> bool:
-        """Whether the head is trained by gradient descent, rather than fitted in closed form."""
+        """Whether the head is one of the paper's, which our trainer fits by gradient descent."""
         return self.pooling in TRAINED_POOLINGS
 
     @property
+    def is_cosine(self) -> bool:
+        return self.pooling in ("cosine", "whitened")
+
+    @property
+    def name(self) -> str:
+        """The pooling as the settings and the tables name it."""
+        return plain_name(self.pooling)
+
+    @property
     def label(self) -> str:
-        return POOLING_NAMES[self.pooling] + (f", h = {self.heads}" if self.heads else "")
+        return POOLING_NAMES.get(self.pooling, self.name) + (
+            f", h = {self.heads}" if self.heads else ""
+        )
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,20 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from features.settings import (
+    IMPORTED,
     OUTPUT,
+    TIMM_HUB,
     TRANSFORMERS,
     Framing,
     Layers,
@@ -17,17 +27,18 @@ from features.settings import (
 )
 from miv.settings import (
     ATTENTION_POOLINGS,
+    POOLING_NAMES,
     TRAINED_POOLINGS,
     CountingSettings,
     ExemplarSettings,
     HeadSettings,
-    Pooling,
     SplitSettings,
     TrainingSettings,
     TransformSettings,
 )
 from storage.errors import InputError, require
 from storage.files.layout import check_name
+from storage.plugins import PLUGIN, installed_names, pinned, plain_name
 
 Preset = Literal["quick", "paper", "best"]
 
@@ -41,6 +52,22 @@ _SIMCLR = "_simclr"
 _ATTENDS = re.compile(r"vit|deit|swin|beit|eva|dino|former\b", re.IGNORECASE)
 
 
+def _full_name(model: str) -> str:
+    if model in BACKBONES or model in BACKBONES.values():
+        return BACKBONES.get(model, model)
+    return pinned("encoder", model)
+
+
+def _head_name(pooling: str) -> str:
+    name = pooling if pooling in POOLING_NAMES else pinned("head", pooling)
+    if name not in POOLING_NAMES and not name.startswith(PLUGIN):
+        known = ", ".join([*POOLING_NAMES, *installed_names("head")])
+        raise ValueError(
+            f"there is no head {pooling!r}. Give one of {known}, or install its plug-in"
+        )
+    return name
+
+
 class _Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
@@ -50,12 +77,24 @@ class _Settings(BaseModel):
 class Network(_Settings):
     """A pretrained network, and the layers that its embedding is taken from."""
 
-    model: Annotated[str, AfterValidator(lambda model: BACKBONES.get(model, model))]
-    """A timm model name, or "transformers:" followed by a Hugging Face Hub name or a folder."""
+    model: Annotated[str, AfterValidator(_full_name)]
+    """A timm name, "hf-hub:" or "transformers:" and a Hub name or a folder, or a plug-in's name."""
     weights: str | None = None
     """A local safetensors file to use instead of the weights on the Hub."""
     layers: Layers = Field(OUTPUT, min_length=1, max_length=32)
     """The layers to concatenate: output, or numbers of intermediate layers (average-pooled)."""
+    mean: tuple[float, float, float] | None = None
+    """The RGB mean, from 0 to 1, that the weights were trained with. Null takes the model's own."""
+    std: tuple[float, float, float] | None = None
+    """The same for the standard deviation."""
+
+    @field_validator("mean", "std")
+    @classmethod
+    def _check_scale(cls, values: tuple[float, ...] | None, info: ValidationInfo) -> Any:
+        least = 0 if info.field_name == "mean" else 1e-3
+        is_scaled = values is None or all(least <= value <= 1 for value in values)
+        require(is_scaled, f"give three numbers from {least} to 1: divide those of 0 to 255 by 255")
+        return values
 
     @field_validator("layers")
     @classmethod
@@ -108,8 +147,8 @@ class Features(Network):
             "simclr": simclr,
             "optimiser": "adamw" if _ATTENDS.search(model) else "lars",
         }
-        if "name" not in given or stated.startswith(TRANSFORMERS):
-            short = re.split(r"[:/]", stated.removesuffix(_SIMCLR).rstrip("/"))[-1]
+        if "name" not in given or stated.startswith((TRANSFORMERS, TIMM_HUB, PLUGIN)):
+            short = re.split(r"[:/]", plain_name(stated).removesuffix(_SIMCLR).rstrip("/"))[-1]
             given = given | {"name": short + _SIMCLR * (simclr is True)}
         return implied | given | {"model": model}
 
@@ -119,6 +158,7 @@ class Features(Network):
             check_name(self.name, of="feature set")
         except InputError as error:
             raise ValueError(error) from None
+        require(self.model != IMPORTED or not self.simclr, "imported embeddings cannot be trained")
         require(self.simclr or not self.projection, "projection needs simclr: true")
         require(self.layers == OUTPUT or not self.projection, "projection needs layers: [output]")
         return self
@@ -127,8 +167,10 @@ class Features(Network):
 class Grid(_Settings):
     """The grid of head architectures that a study compares."""
 
-    poolings: tuple[Pooling, ...] = Field(default=TRAINED_POOLINGS, min_length=1)
-    """The poolings to try: mean, max, vema, dba_l1, dba_l2 (the paper's), cosine or whitened."""
+    poolings: tuple[Annotated[str, AfterValidator(_head_name)], ...] = Field(
+        default=TRAINED_POOLINGS, min_length=1
+    )
+    """The heads to try: mean, max, vema, dba_l1, dba_l2, cosine, whitened, or a plug-in."""
     heads: tuple[int, ...] = Field(default=(2,), min_length=1, max_length=16)
     """The numbers of attention heads to try with each attention pooling."""
 
@@ -162,6 +204,11 @@ class Config(_Settings):
     """The number of local Dask worker processes. Null chooses by cores, memory and device."""
 
     @property
+    def encoded_features(self) -> list[Features]:
+        """The feature sets that are made from images here, and not imported."""
+        return [features for features in self.features if features.model != IMPORTED]
+
+    @property
     def needs_boxes(self) -> bool:
         """Whether any feature set encodes crops."""
         return any(features.view != "frame" for features in self.features)
@@ -169,7 +216,7 @@ class Config(_Settings):
     @property
     def needs_labels(self) -> bool:
         """Whether any head is trained on polyp ids. The others can learn from detections alone."""
-        return any(head.is_trained for head in self.heads)
+        return any(not head.is_cosine for head in self.heads)
 
     @property
     def heads(self) -> list[HeadSettings]:

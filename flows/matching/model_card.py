@@ -6,7 +6,6 @@ from flows.matching.description import Description
 from miv.counting.fitting.promise import CONFORMAL_PATIENTS, is_bounded
 from miv.counting.thresholds import point_for
 from miv.results.paper_layout import figure
-from miv.settings import POOLING_NAMES
 
 
 def render_model_card(description: Description) -> str:
@@ -21,7 +20,6 @@ def render_model_card(description: Description) -> str:
     scoring = description.scorings[max(description.scorings, key=len)]
     return environment.get_template("model_card.md.j2").render(
         dict(description),
-        pooling=POOLING_NAMES[description.head.pooling],
         points=[point_for(scoring.points, share) for share in shares],
         scoring=scoring,
         conformal_patients=CONFORMAL_PATIENTS,

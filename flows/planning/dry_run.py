@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from features.checkpoints import HubError
 from features.settings import EncoderSpec, Precision
+from features.weights import HubError
 from flows.config.settings import Features
 from flows.planning.encoders import PretrainingPlan, pretraining_frames, published_checkpoint
 from flows.planning.fits import FitPlan, resolved, split_cohort

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from features.checkpoints import Checkpoint, Hub, find_checkpoint, hash_weights
+from features.checkpoints import Checkpoint, find_checkpoint
 from features.settings import OUTPUT, EncoderSpec, Precision
+from features.weights import Hub, hash_weights
 from flows.config.settings import Config, Features, Network
 from storage.errors import InputError
 from storage.files.atomic import replacing_file
@@ -32,7 +33,10 @@ def published_checkpoint(
             precision=auto if features.precision == "auto" else features.precision,
             hub=hub,
         )
-        return Checkpoint(replace(found.spec, layers=network.layers), found.file)
+        mean, std = network.mean or found.spec.mean, network.std or found.spec.std
+        return Checkpoint(
+            replace(found.spec, layers=network.layers, mean=mean, std=std), found.file
+        )
 
     first, joined = find(features), [find(network) for network in features.join]
     spec = replace(

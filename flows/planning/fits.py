@@ -65,6 +65,7 @@ def resolved(config: Config, frames: pd.DataFrame) -> Config:
     """Return the config with the exemplar settings that follow from the cohort."""
     polyps, _ = usable_polyps(frames, config.exemplars)
     exemplars = complete_settings(config.exemplars, polyps)
+    exemplars = replace(exemplars, stable=exemplars.stable or config.splits.frozen)
     if GUESSED in frames:
         exemplars = replace(exemplars, negative_bags="other_patient")
     return config.model_copy(update={"exemplars": exemplars})

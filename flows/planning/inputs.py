@@ -11,6 +11,7 @@ from storage.cohorts.cohort import Cohort, read_cohort
 from storage.cohorts.columns import GUESSED, KEYS, optional
 from storage.errors import InputError
 from storage.files.layout import Workspace
+from storage.plugins import PLUGIN, find_plugin
 from storage.store.encoded_frames import stored_hashes
 from storage.store.feature_store import FeatureStore
 from storage.wording import plural
@@ -60,12 +61,15 @@ def hash_cohort(cohort: Cohort, workspace: Workspace, skip_unreadable: bool) -> 
 
 
 def check_models(config: Config) -> None:
-    """Raise if the settings name an unknown model."""
+    """Raise if the settings name an unknown model, or a plug-in that is missing."""
     from features.checkpoints import check_model
 
-    for features in config.features:
+    for features in config.encoded_features:
         for network in (features, *features.join):
             check_model(network.model)
+    for head in config.heads:
+        if head.pooling.startswith(PLUGIN):
+            find_plugin("head", head.pooling)
 
 
 def warn_of_frames(cohort: Cohort) -> None:

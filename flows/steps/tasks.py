@@ -91,8 +91,9 @@ def train_encoder(
     """Run SimCLR on the frames that `folder` lists, from its checkpoint if it has one."""
     from safetensors.torch import save
 
-    from features.checkpoints import Checkpoint, hash_tensors
+    from features.checkpoints import Checkpoint
     from features.pretraining.run import Pretraining
+    from features.weights import hash_tensors
     from flows.planning.encoders import holds_weights
 
     def report(history: "History") -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from miv.design.exemplars import Exemplars, Polyps, draw_exemplars
+from miv.design.stable import draw_stable_exemplars
 from miv.settings import ExemplarSettings
 from storage.cohorts.columns import GUESSED
 from storage.workspace.splits import TEST
@@ -65,7 +66,8 @@ class Design:
         self.polyps, patients = usable_polyps(frames, settings)
         self.settings = complete_settings(settings, self.polyps)
         self.folds = range(1, max(splits.values()) + 1)
-        self.seed = seed
+        self.seed, self.patients = seed, patients
+        self._ids = frames[["patient_id", "polyp_id"]]
         self._split = np.array([splits[patient] for patient in patients])[self.polyps.patient]
         self._exemplars: dict[int, Exemplars] = {}
 
@@ -75,9 +77,17 @@ class Design:
     def exemplars(self, split: int) -> Exemplars:
         """Return the fixed exemplars of the test set or of a validation fold."""
         if split not in self._exemplars:
-            rng = np.random.default_rng((self.seed, _FIXED, split))
-            self._exemplars[split] = draw_exemplars(self.polyps_in(split), self.settings, rng)
+            self._exemplars[split] = self._draw(split)
         return self._exemplars[split]
+
+    def _draw(self, split: int) -> Exemplars:
+        polyps = self.polyps_in(split)
+        if split == TEST and self.settings.stable:
+            names = list(self._ids.iloc[polyps.rows[polyps.start]].itertuples(index=False))
+            return draw_stable_exemplars(polyps, names, self.settings, self.seed)
+        return draw_exemplars(
+            polyps, self.settings, np.random.default_rng((self.seed, _FIXED, split))
+        )
 
     @property
     def validation_polyps(self) -> Polyps:

@@ -22,7 +22,10 @@ def assign_splits(
     rng = np.random.default_rng(settings.seed)
     shuffled = [list(polyps)[place] for place in rng.permutation(len(polyps))]
     order = sorted(shuffled, key=lambda patient: -polyps[patient])
-    test = _choose_test(order, polyps, settings.test_share, kept, offset=rng.random())
+    is_frozen = settings.frozen and any(kept.get(patient) == TEST for patient in polyps)
+    test = _choose_test(
+        order, polyps, 0 if is_frozen else settings.test_share, kept, offset=rng.random()
+    )
     rest = {patient: polyps[patient] for patient in order if patient not in test}
 
     enough_test = sum(polyps[patient] for patient in test) >= _LEAST_POLYPS

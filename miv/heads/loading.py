@@ -8,14 +8,18 @@ import torch
 from miv.heads.cosine import CosineHead
 from miv.heads.interface import Head
 from miv.heads.paper import PaperHead
+from miv.heads.plugin import PluginHead
 from miv.heads.stack import HeadStack
 from miv.settings import HeadSettings
+from storage.plugins import PLUGIN
 
 
 def load_head(
     settings: HeadSettings, arrays: Mapping[str, np.ndarray], device: torch.device
 ) -> Head:
     """Rebuild the head whose `to_arrays` gave these arrays."""
-    if not settings.is_trained:
+    if settings.pooling.startswith(PLUGIN):
+        return PluginHead.from_arrays(settings.pooling, arrays, device)
+    if settings.is_cosine:
         return CosineHead.from_arrays(arrays, device)
     return PaperHead(HeadStack.join([HeadStack.from_arrays(settings, arrays)], device))

@@ -36,7 +36,8 @@ def roc_plot(labels: np.ndarray, headline: Comparison, others: Sequence[Comparis
             linewidth=1.2 if place else 2.4,
             label=f"{comparison.label} ({comparison.test_auc.value:.3f})",
         )
-    axes.legend(loc="lower right", fontsize=8, frameon=False)
+    figure.set_figheight(_SIZE[1] + 0.19 * len(others))
+    figure.legend(loc="outside lower center", fontsize=8, frameon=False)
     return _uri(figure)
 
 
@@ -97,7 +98,7 @@ def _heads_panel(axes: Axes, name: str, results: pd.DataFrame) -> None:
     counts = sorted(results["heads"].dropna().unique())
     for pooling, rows in results.groupby("pooling", sort=False):
         mean, sd = 100 * rows["val_accuracy"], 100 * rows["val_accuracy_sd"]
-        label = POOLING_NAMES[pooling]
+        label = POOLING_NAMES.get(pooling, pooling)
         if pooling in ATTENTION_POOLINGS:
             kind = ATTENTION_POOLINGS.index(pooling)
             places = np.searchsorted(counts, rows["heads"].to_numpy(int)) + 0.08 * (kind - 1)
@@ -105,7 +106,7 @@ def _heads_panel(axes: Axes, name: str, results: pd.DataFrame) -> None:
                 places, mean, sd, fmt="o-", color=_COLOURS[kind], elinewidth=0.6, label=label
             )
         else:
-            dashes = _DASHES[pooling]
+            dashes = _DASHES.get(pooling, (0, (6, 2, 1, 2, 1, 2)))
             axes.axhline(mean.iloc[0], color="#666666", linestyle=dashes, linewidth=1, label=label)
     axes.set_xticks(range(len(counts)), [str(count) for count in counts])
     axes.set_xlim(-0.5, max(len(counts), 1) - 0.5)

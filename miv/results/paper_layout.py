@@ -67,7 +67,7 @@ def as_latex(results: pd.DataFrame) -> str:
 
 def _row(row: Any) -> Row:
     cells = (
-        POOLING_NAMES[row.pooling],
+        POOLING_NAMES.get(row.pooling, row.pooling),
         "" if pd.isna(row.heads) else str(int(row.heads)),
         f"{figure(row.val_accuracy, percent=True)} ± {figure(row.val_accuracy_sd, percent=True)}",
         figure(row.test_accuracy, percent=True),

@@ -11,6 +11,7 @@ from scipy.special import expit
 from miv.design.exemplars import PADDING, Exemplars
 from miv.results.study import Model, Results
 from storage.cohorts.columns import KEYS
+from storage.files.identity import fingerprint
 from storage.workspace.splits import TEST
 
 
@@ -40,10 +41,17 @@ def _describe(frames: pd.DataFrame, exemplars: Exemplars) -> pa.Table:
     queries, members = exemplars.query.repeat(2), exemplars.bags[exemplars.bags != PADDING]
     negative = np.where(exemplars.within_patient.repeat(2), "within_patient", "cross_patient")
     columns = {key: frames[key].to_numpy() for key in KEYS}
+    keys = list(zip(*(frames[key].tolist() for key in KEYS), strict=True))
+    bags = exemplars.bags.reshape(len(queries), -1).tolist()
+    ids = [
+        fingerprint(keys[query], [keys[row] for row in bag if row != PADDING])
+        for query, bag in zip(queries.tolist(), bags, strict=True)
+    ]
     return pa.table(
         {key: column[queries] for key, column in columns.items()}
         | {f"bag_{k}": _lists(c[members], _real_members(exemplars)) for k, c in columns.items()}
         | {"label": exemplars.labels, "kind": np.where(exemplars.labels, "positive", negative)}
+        | {"exemplar_id": ids}
     )
 
 
@@ -58,12 +66,13 @@ def _scored(
     return pa.table(
         {
             "features": pa.repeat(model.features, len(split)),
-            "pooling": pa.repeat(model.head.pooling, len(split)),
+            "pooling": pa.repeat(model.head.name, len(split)),
             "heads": pa.repeat(pa.scalar(model.head.heads, pa.int64()), len(split)),
             "split": np.where(split == TEST, "test", "validation"),
             "fold": np.where(split == TEST, model.best_fold, split),
-            **{name: described[name] for name in described.column_names},
+            **{name: described[name] for name in described.column_names[:-1]},
             "probability": expit(np.concatenate([logit for logit, _ in scores])),
             "attention": pa.concat_arrays(attention),
+            "exemplar_id": described["exemplar_id"],
         }
     )

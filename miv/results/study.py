@@ -79,7 +79,7 @@ class Results:
         val_auc, test_auc = self.validation_auc(model), self.bootstrap.auc(logit)
         return {
             "features": model.features,
-            "pooling": model.head.pooling,
+            "pooling": model.head.name,
             "heads": model.head.heads,
             "val_accuracy": val_accuracy[0],
             "val_accuracy_sd": val_accuracy[1],

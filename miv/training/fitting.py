@@ -11,6 +11,7 @@ from miv.design.exemplars import draw_exemplars
 from miv.heads.cosine import CosineHead
 from miv.heads.interface import Head
 from miv.heads.platt import PlattScaling
+from miv.heads.plugin import PluginHead
 from miv.heads.scoring import cross_entropy, score_exemplars
 from miv.settings import ExemplarSettings, HeadSettings, TrainingSettings
 from miv.training.trainer import Fit, Fold, fit_heads
@@ -46,7 +47,8 @@ def fit_folds(
                 training=training,
                 bfloat16=bfloat16,
             )
-        return enumerate(_fit_cosine_head(embeddings, f, head, exemplars) for f in own)
+        fit_one = _fit_cosine_head if head.is_cosine else _fit_plugin
+        return enumerate(fit_one(embeddings, f, head, exemplars) for f in own)
 
     # On a GPU, stacked folds share kernel launches, the bottleneck. On a CPU, stacking adds work.
     for stack in [folds] if embeddings.is_cuda and folds else [[number] for number in folds]:
@@ -82,3 +84,15 @@ def _fit_cosine_head(
         [cross_entropy(line.slope * cosine + line.intercept, drawn.labels)],
         [cross_entropy(validation, fold.validation.labels)],
     )
+
+
+def _fit_plugin(
+    embeddings: Tensor, fold: Fold, settings: HeadSettings, exemplars: ExemplarSettings
+) -> Fit:
+    rng = np.random.default_rng(fold.seed)
+    head = PluginHead.fit(settings.pooling, embeddings, fold.training, int(rng.integers(2**31)))
+    training, validation = (
+        cross_entropy(score_exemplars(head, embeddings, own).logit, own.labels)
+        for own in (draw_exemplars(fold.training, exemplars, rng), fold.validation)
+    )
+    return Fit(head, [training], [validation])

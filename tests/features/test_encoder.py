@@ -11,10 +11,11 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from safetensors.torch import load_file, save_file
 
 from features import pixels
-from features.checkpoints import HubError, find_checkpoint
+from features.checkpoints import find_checkpoint
 from features.devices import choose_device
 from features.encoder import Encoder
-from storage import InputError
+from features.weights import HubError
+from storage.errors import InputError
 from storage.frames.sources import Frame
 
 CPU = torch.device("cpu")

@@ -61,7 +61,7 @@ def fit_rule(
     )
     known = form_detections(cohort.boxes, site, embeddings, polyps) if cohort.is_guessed else polyps
     enough = len(polyps.per_patient) if cohort.is_guessed else len(polyps)
-    repeats = 1 if settings.is_trained else min(math.ceil(_ENOUGH_POLYPS / enough), _MOST_REPEATS)
+    repeats = min(math.ceil(_ENOUGH_POLYPS / enough), _MOST_REPEATS) if settings.is_cosine else 1
     simulator = Simulator.of(
         cohort, embeddings, known, styles=STYLES, repeats=repeats, seed=(design.seed, _STREAM)
     )

@@ -8,14 +8,14 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
-from features.checkpoints import hash_tensors
 from features.encoder import Encoder
 from features.pretraining.run import Pretraining
 from features.pretraining.simclr import Schedule, make_optimiser, nt_xent
 from features.pretraining.views import draw_views
 from features.settings import SimclrSettings, ViewSettings
+from features.weights import hash_tensors
 from flows.config.settings import Features
-from storage import InputError
+from storage.errors import InputError
 from storage.files.bundles import read_bundle
 
 CPU = torch.device("cpu")

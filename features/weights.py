@@ -1,0 +1,132 @@
+"""Weights files: fetching them from the Hugging Face Hub, reading, hashing and checking them."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from storage.errors import InputError
+
+Hub = Literal["cached", "if missing", "latest"]
+"""When to use the network: never; for a file that is not cached; or to check every file."""
+
+SUPPLY = "or give a local safetensors file as `weights` in the feature set's settings"
+_WEIGHTS = "model.safetensors"
+
+
+class HubError(InputError):
+    """A file cannot be downloaded from the Hub, or checked against it."""
+
+
+class MisfitError(InputError):
+    """The weights do not match the architecture."""
+
+
+def read_weights(file: Path) -> dict[str, torch.Tensor]:
+    try:
+        with safe_open(file, framework="pt") as tensors:
+            return {name: tensors.get_tensor(name) for name in tensors.keys()}  # noqa: SIM118
+    except FileNotFoundError:
+        raise InputError(f"The weights {file} do not exist. Correct the path.") from None
+    except (SafetensorError, OSError) as error:
+        raise InputError(
+            f"{file} is not a whole safetensors file ({error}). Pickled weights (.pt, .pth, .bin) "
+            "are never loaded: save them with safetensors.torch.save_file."
+        ) from None
+
+
+def hash_tensors(tensors: Mapping[str, torch.Tensor]) -> str:
+    """Hash tensor names, types, shapes and values, so that re-saving weights keeps their hash."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:32]
+
+
+def hash_weights(file: Path) -> str:
+    """Return `hash_tensors` of a safetensors file."""
+    return hash_tensors(read_weights(file))
+
+
+def misfits(model: nn.Module, weights: Mapping[str, Tensor]) -> tuple[set[str], ...]:
+    """Return the names of the tensors that are missing, of another shape, and unknown."""
+    expected = model.state_dict()
+    reshaped = {
+        n for n in expected.keys() & weights.keys() if expected[n].shape != weights[n].shape
+    }
+    missing = {n for n in expected.keys() - weights.keys() if not n.endswith("num_batches_tracked")}
+    return missing, reshaped, weights.keys() - expected.keys()
+
+
+def refuse_misfits(model: str, *found: Collection[str]) -> None:
+    faults = [
+        f"{len(names)} tensors {fault} (such as {min(names)})"
+        for names, fault in zip(found, ("missing", "of another shape", "unknown"), strict=False)
+        if names
+    ]
+    if faults:
+        raise MisfitError(
+            f"the weights do not fit {model}: {'; '.join(faults)}. "
+            "Set `model` to the architecture that they were saved from."
+        )
+
+
+def weights_of(source: str, hub: Hub) -> Path:
+    """Return the weights of a Hub model or a folder, as one file even if they come in shards."""
+    with suppress(HubError):
+        if (file := fetch(source, _WEIGHTS, hub)).is_file():
+            return file
+    try:
+        index = fetch(source, f"{_WEIGHTS}.index.json", hub).read_text(encoding="utf-8")
+    except (HubError, FileNotFoundError):
+        return fetch(source, _WEIGHTS, hub)  # Its error is the one that the user should see.
+    shards = (fetch(source, name, hub) for name in set(json.loads(index)["weight_map"].values()))
+    return temporary_file({name: t for shard in shards for name, t in read_weights(shard).items()})
+
+
+def temporary_file(tensors: Mapping[str, Tensor]) -> Path:
+    """Save tensors in a file that lasts as long as this process."""
+    file = Path(_temporary_folder().name, f"{hash_tensors(tensors)}.safetensors")
+    if not file.exists():
+        save_file({name: tensor.contiguous().clone() for name, tensor in tensors.items()}, file)
+    return file
+
+
+@cache
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="miv-weights-")
+
+
+def fetch(repository: str, name: str, hub: Hub) -> Path:
+    """Return a file of a Hub repository, or of a folder that is given by its absolute path."""
+    if Path(repository).is_absolute():
+        return Path(repository, name)
+    import huggingface_hub as hf
+
+    try:
+        cached = hf.try_to_load_from_cache(repository, name)
+        if isinstance(cached, str) and hub != "latest":
+            return Path(cached)
+        if hub == "cached":
+            raise HubError(f"{name} of {repository} has not been downloaded yet.")
+        # A download quietly returns the cached file when the Hub is out of reach; this does not.
+        hf.get_hf_file_metadata(hf.hf_hub_url(repository, name))
+        return Path(hf.hf_hub_download(repository, name))
+    except HubError:
+        raise
+    except Exception as error:  # The Hub's client raises its HTTP library's errors, which change.
+        why = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
+        raise HubError(
+            f"Cannot get {name} of {repository} from the Hugging Face Hub ({why}). "
+            f"Check the name and the network, {SUPPLY}."
+        ) from error
