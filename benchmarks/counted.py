@@ -54,7 +54,7 @@ class Bench:
     @contextmanager
     def services(self) -> Iterator[None]:
         workspace = Workspace.at(self.folder / "workspace")
-        with prefect_api(), working(workspace, device="auto", processes=None):
+        with prefect_api(), working(workspace):
             yield
 
     def encoded(self, parts: MatcherParts, table: Path) -> tuple[pd.DataFrame, Tensor]:

@@ -3,13 +3,28 @@
 import os
 import sys
 from collections.abc import Callable
-from typing import Annotated
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
 
 from typer import Context, Exit, Option, Typer
 
-from flows.cli import cohorts, counting, demo, importers, reviewing, service, store, studies
+from flows.cli import (
+    cohorts,
+    counting,
+    demo,
+    forgetting,
+    importers,
+    reviewing,
+    service,
+    store,
+    studies,
+)
 from flows.runtime.progress import terminal
+from flows.runtime.proxies import bypass_proxy
 from storage.errors import InputError
+from storage.files.addresses import local_path
+from storage.files.s3 import place_of
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _PANELS: dict[str, list[Callable[..., object]]] = {
@@ -28,13 +43,36 @@ _PANELS: dict[str, list[Callable[..., object]]] = {
         counting.evaluate,
         counting.calibrate,
     ],
-    "Operate": [service.serve],
+    "Operate": [service.serve, forgetting.forget],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 app.add_typer(importers.importers, name="import", rich_help_panel="Get started")
 app.add_typer(store.commands, name="store", rich_help_panel="Operate")
+
+
+def _with_checked_paths(command: Callable[..., object]) -> Callable[..., object]:
+    """Make a command refuse an address that it does not support, where it takes a path."""
+
+    @wraps(command)
+    def checked(**given: Any) -> object:
+        for name, value in given.items():
+            for path in value if isinstance(value, list) else [value]:
+                if isinstance(path, Path) and name in _FROM_S3:
+                    place_of(path, of=name.replace("_", " "))
+                elif isinstance(path, Path):
+                    local_path(path, of=_NOUNS.get(name, name.replace("_", " ")))
+        return command(**given)
+
+    return checked
+
+
+_FROM_S3 = {"cohort", "detections", "recording", "query", "bag_frames"}
+_NOUNS = {"out": "output", "config": "settings file"}
+for group in (app, importers.importers, store.commands):
+    for registered in group.registered_commands:
+        registered.callback = registered.callback and _with_checked_paths(registered.callback)
 
 
 def _show_version(asked: bool) -> None:
@@ -54,6 +92,7 @@ def _start(
 ) -> None:
     """Count the unique polyps in a colon capsule video. Research software, not a medical device."""
     terminal.quiet = False
+    bypass_proxy()
     if context.invoked_subcommand != "serve":
         # Prefect's log still reaches its server. Here it would bury the progress and the errors.
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
@@ -67,5 +106,8 @@ def main() -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     except OSError as error:
-        print(f"Error: {error}. Finished work is kept: mend this and run again.", file=sys.stderr)
+        print(f"Error: {error}. Mend this and run again.", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError:
+        print("Error: out of memory. Allow more, or give smaller frames.", file=sys.stderr)
         sys.exit(2)

@@ -61,8 +61,12 @@ def extract(job: "Job") -> None:
 @takes_job
 def train(job: "Job") -> None:
     """Fit the heads on stored embeddings, and write the results. No image is needed."""
+    from flows.planning.inputs import listed_cohort
     from flows.runtime.api import prefect_api
+    from flows.runtime.progress import warn
 
+    for warning in listed_cohort(job).warnings if job.source.is_file() else ():
+        warn(warning)
     with prefect_api(meanwhile=lambda: import_module("flows.study")):
         from flows.study import train_and_aggregate
 
@@ -84,7 +88,7 @@ def report(
     from storage.workspace.studies import read_settings, trained_plan
 
     trained_on = read_settings(trained_plan(job.workspace, job.name))["study"]["cohort"]
-    if cohort and locate(cohort) != Path(trained_on):
+    if cohort and str(locate(cohort)) != trained_on:
         raise InputError(f"The study {job.name} is of {trained_on}, not {cohort}. Check --name.")
     with prefect_api(meanwhile=lambda: import_module("flows.aggregate")):
         from flows.aggregate import aggregate
@@ -98,9 +102,9 @@ def _server(job: "Job") -> Iterator[None]:
     """Validate the cohort and the scheduler, then start Prefect while checking the model names."""
     from flows.planning.inputs import check_models, hashed_cohort
     from flows.runtime.api import prefect_api
-    from flows.runtime.cluster import check_scheduler
+    from flows.runtime.cluster import check_cluster
 
     hashed_cohort(job)
-    check_scheduler()
+    check_cluster(job.config.compute)
     with prefect_api(meanwhile=lambda: check_models(job.config)):
         yield

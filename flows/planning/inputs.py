@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from flows.config.settings import Config
 from flows.planning.job import Job
-from flows.runtime.progress import warn
+from flows.runtime.progress import tell, warn
 from miv.counting.boxes import Boxes
 from miv.counting.tracking import short_runs
 from storage.cohorts.cohort import Cohort, read_cohort
@@ -15,6 +15,7 @@ from storage.plugins import PLUGIN, find_plugin
 from storage.store.encoded_frames import stored_hashes
 from storage.store.feature_store import FeatureStore
 from storage.wording import plural
+from storage.workspace.forgetting.register import Forgotten
 
 _decoded: set[str] = set()
 """Hashes of the frames that this process has decoded, so that later stages skip checking them."""
@@ -33,7 +34,7 @@ def listed_cohort(job: Job) -> Cohort:
             f"{job.source} has no column polyp_id, which these heads are trained on. Add it, or "
             "pass --preset best, which can learn without labels."
         )
-    return with_stand_in_polyps(cohort)
+    return with_stand_in_polyps(Forgotten.read(job.workspace).left_out(cohort))
 
 
 def with_stand_in_polyps(cohort: Cohort) -> Cohort:
@@ -56,6 +57,7 @@ def hash_cohort(cohort: Cohort, workspace: Workspace, skip_unreadable: bool) -> 
     hashed = cohort.hashed(
         known=_decoded | stored_hashes(workspace), skip_unreadable=skip_unreadable
     )
+    Forgotten.read(workspace).refuse_frames(hashed)
     _decoded.update(hashed.frames["frame_hash"])
     return hashed
 
@@ -73,7 +75,9 @@ def check_models(config: Config) -> None:
 
 
 def warn_of_frames(cohort: Cohort) -> None:
-    """Warn of images that several patients share, and of frames that were skipped."""
+    """Say how the cohort was read, and warn of doubts, shared images and skipped frames."""
+    for note in cohort.notes:
+        tell(note)
     owners = cohort.frames.groupby("frame_hash")["patient_id"].transform("nunique")
     shared = cohort.frames[owners > 1]
     if len(shared):

@@ -11,13 +11,14 @@ from flows.runtime.cluster import Workers, working
 from storage.cohorts.cohort import locate
 from storage.errors import InputError
 from storage.files.layout import Workspace, check_name
+from storage.files.s3 import Place
 
 
 @dataclass(frozen=True)
 class Job:
     """The validated parameters of one study: its cohort, settings, workspace and name."""
 
-    source: Path
+    source: Place
     config: Config
     workspace: Workspace
     name: str
@@ -40,7 +41,7 @@ class Job:
 
     def workers(self) -> AbstractContextManager[Workers]:
         """Mark the workspace as in use, and provide Dask workers, which nested stages share."""
-        return working(self.workspace, device=self.config.device, processes=self.config.workers)
+        return working(self.workspace, self.config.compute)
 
     @property
     def parameters(self) -> dict[str, Any]:

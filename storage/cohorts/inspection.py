@@ -4,12 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import NamedTuple
 
-from storage.errors import InputError
+from storage.errors import InputError, UnreachableError
+from storage.files.s3 import place_of
 from storage.frames.blank import is_blank
-from storage.frames.images import hash_frame, image_size, open_frame
+from storage.frames.images import hash_frame, open_frame, plain_size
 from storage.frames.sources import Frame, FrameReader
 from storage.frames.video import Video, is_video
 
@@ -31,16 +31,25 @@ def inspect_frames(
 ) -> list[Inspected | InputError]:
     """Open each distinct frame once, and return what it showed or why it cannot be read.
 
-    If `known` is given, images with those hashes are not decoded again, and no frame is tested for
-    being blank.
+    If `known` is given, plain images with those hashes are not decoded again, and no frame is
+    tested for being blank.
     """
 
     def inspect_file(path: str, numbers: list[int]) -> list[Inspected | InputError]:
+        try:
+            if is_video(path):
+                Video.open(place_of(path))  # A bad video fails once, and not again for every frame.
+        except UnreachableError:
+            raise  # The frames are not at fault, and must not be skipped as unreadable.
+        except InputError as error:
+            return [error] * len(numbers)
         found: list[Inspected | InputError] = []
         with FrameReader() as reader:
             for number in numbers:
                 try:
                     found.append(_inspect(reader, Frame(path, number=number), known))
+                except UnreachableError:
+                    raise
                 except InputError as error:
                     found.append(error)
         return found
@@ -55,13 +64,13 @@ def inspect_frames(
 
 
 def _inspect(reader: FrameReader, frame: Frame, known: Collection[str] | None) -> Inspected:
-    path, seconds = Path(frame.path), math.nan
+    path, seconds = place_of(frame.path), math.nan
     if is_video(path):
         image, frame_hash = reader.from_video(frame)
         seconds = Video.open(path).seconds(frame.number)
     else:
         frame_hash = hash_frame(path)
-        if frame_hash in (known or ()):
-            return Inspected(frame_hash, image_size(path), seconds, False)
+        if frame_hash in (known or ()) and (size := plain_size(path)):
+            return Inspected(frame_hash, size, seconds, False)
         image = open_frame(path)
     return Inspected(frame_hash, image.size, seconds, known is None and is_blank(image))

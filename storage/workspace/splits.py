@@ -1,6 +1,6 @@
 """Splits on disk: a user's own table, and the record that keeps splits stable as a cohort grows."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +10,18 @@ from storage.cohorts.columns import frame_number
 from storage.cohorts.tables import read_table, write_table
 from storage.errors import refuse
 from storage.files.formats import read_record, write_record
+from storage.files.s3 import Place
 
 TEST = 0
 """The split number of the test set. Validation folds are numbered from 1."""
 
+MARK_LENGTH = 12
+"""A frame is remembered by this many hexadecimal digits of its hash."""
+
 _MARKS = 16  # How many of a patient's frame hashes are saved, to recognise the patient later.
 
 
-def read_splits(path: Path) -> dict[str, int]:
+def read_splits(path: Place) -> dict[str, int]:
     """Read `patient_id, split`. Folds are numbered from 1 in the order of the table's numbers."""
     table = read_table(path, required=["patient_id", "split"])
     given: dict[str, int | None] = {}
@@ -38,6 +42,19 @@ def write_splits(splits: Mapping[str, int], path: Path) -> None:
     write_table(pd.DataFrame({"patient_id": list(splits), "split": names}), path)
 
 
+def remembered_frames(path: Path) -> dict[str, set[str]]:
+    """Return each patient in a workspace's record of splits, with the saved starts of hashes."""
+    patients = read_record("splits", path)["patients"]
+    return {who: {mark for e in own for mark in e["frames"]} for who, own in patients.items()}
+
+
+def drop_patients(path: Path, patients: Collection[str]) -> None:
+    """Take these patients out of a workspace's record of splits. The others keep theirs."""
+    before = read_record("splits", path)["patients"]
+    kept = {patient: own for patient, own in before.items() if patient not in patients}
+    write_record("splits", path, {"patients": kept})
+
+
 class KeptSplits:
     """The split assignments that a workspace has made before.
 
@@ -46,13 +63,13 @@ class KeptSplits:
     with the same id are not confused.
     """
 
-    def __init__(self, path: Path, source: Path, frames: pd.DataFrame) -> None:
+    def __init__(self, path: Path, source: Place, frames: pd.DataFrame) -> None:
         self._path, self._source = path, str(source)
         self._entries: dict[str, list[dict[str, Any]]] = (
             read_record("splits", path)["patients"] if path.exists() else {}
         )
         self._marks = {
-            patient: {frame[:12] for frame in hashes}
+            patient: {frame[:MARK_LENGTH] for frame in hashes}
             for patient, hashes in frames.groupby("patient_id")["frame_hash"]
         }
 

@@ -124,6 +124,21 @@ def site(new_site):
 
 
 @pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    """The settings of a very small encoder with random weights, for tests of the machinery."""
+    from benchmarks.victims import write_tiny_encoder
+
+    return write_tiny_encoder(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def tiny(site, tiny_encoder):
+    """A site whose study is as cheap as it can be."""
+    site.configure(features=[tiny_encoder], grid={"poolings": ["mean"]})
+    return site
+
+
+@pytest.fixture(scope="session")
 def _studied_once(new_site, api, cluster, tmp_path_factory):
     site = new_site()
     shutil.copyfile(

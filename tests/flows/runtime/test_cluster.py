@@ -1,13 +1,18 @@
 import errno
 import socket
+import time
 
 import distributed
 import pytest
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
-from flows.runtime import cluster as cluster_module
+from flows.refresh import refresh
 from flows.runtime.cluster import working
 from flows.runtime.declarations import pipeline_flow, worker_task
+from flows.runtime.progress import tell
+from flows.runtime.workers.settings import Compute
 from storage import InputError
 from storage.files.layout import Workspace
 
@@ -16,7 +21,7 @@ from storage.files.layout import Workspace
 def run(services, tmp_path):
     @pipeline_flow
     def fan_out(function, calls, gpu=False):
-        with working(Workspace(tmp_path), device="auto", processes=None) as workers:
+        with working(Workspace(tmp_path), Compute(workers=1)) as workers:
             return list(workers.run(worker_task(function), [{"label": "x"}] * calls, gpu=gpu))
 
     return fan_out
@@ -24,8 +29,6 @@ def run(services, tmp_path):
 
 def where():
     def name_worker(label):
-        import time
-
         time.sleep(0.2)
         return distributed.get_worker().address
 
@@ -71,13 +74,106 @@ def test_only_faults_that_can_pass_are_retried(run, tmp_path, fault, tries):
     assert (len((tmp_path / "tries").read_text()), state.is_completed()) == (tries, tries == 2)
 
 
-def test_a_scheduler_with_no_worker_is_not_waited_for_forever(miv, site, monkeypatch):
-    monkeypatch.setattr(cluster_module, "_WORKER_SECONDS", 1)
+@pytest.fixture
+def empty(run, monkeypatch):
+    """A scheduler with no worker. Those that it gets are threads, which start at once."""
     with distributed.LocalCluster(
-        n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-    ) as empty:
-        monkeypatch.setenv("MIV_DASK_SCHEDULER", empty.scheduler_address)
-        assert "no worker" in miv("run", *site.arguments, status=2)
+        n_workers=0,
+        threads_per_worker=1,
+        processes=False,
+        protocol="tcp",
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+    ) as made:
+        monkeypatch.setenv("MIV_DASK_SCHEDULER", made.scheduler_address)
+        yield made
+
+
+def test_a_scheduler_with_no_worker_is_not_waited_for_forever(miv, tiny, empty):
+    tiny.configure(worker_wait_minutes=0.01)
+    output = miv("run", *tiny.arguments, status=2)
+    assert "Waiting for a Dask worker" in output
+    assert "has had no worker" in output
+
+
+def test_an_adaptive_cluster_gets_its_first_worker(miv, tiny, empty):
+    empty.adapt(minimum=0, maximum=1, interval="200ms")
+    assert "Frames to encode" in miv("run", *tiny.arguments, "--dry-run")
+    assert not empty.workers
+    assert "encoded 80 of 80" in miv("extract", *tiny.arguments)
+
+
+def test_the_named_scheduler_and_local_workers_win_over_a_default_client(
+    run, cluster, empty, monkeypatch
+):
+    empty.scale(1)
+    empty.wait_for_workers(1)
+    monkeypatch.setenv("MIV_DASK_SCHEDULER", cluster.scheduler_address)
+    with distributed.Client(empty):
+        assert set(run(where(), 2)) <= set(cluster.scheduler_info["workers"])
+        monkeypatch.delenv("MIV_DASK_SCHEDULER")
+        assert set(run(where(), 1)).isdisjoint(empty.scheduler_info["workers"])
+
+
+def test_workers_on_a_cluster_need_no_way_to_prefect(run, api):
+    def report(label):
+        from prefect.context import FlowRunContext, TaskRunContext
+
+        tell("A word from a worker.")
+        return FlowRunContext.get() or TaskRunContext.get()
+
+    state = run(report, 1, return_state=True)
+    assert state.result() == [None]
+    own = FlowRunFilter(id={"any_": [state.state_details.flow_run_id]})
+    with get_client(sync_client=True) as client:
+        for _ in range(300):
+            tasks = client.read_task_runs(flow_run_filter=own)
+            logs = [log.message for log in client.read_logs(sort="TIMESTAMP_DESC", limit=50)]
+            if tasks and tasks[0].state.is_final() and "A word from a worker." in logs:
+                break
+            time.sleep(0.2)
+    assert [(task.name, task.state.name) for task in tasks] == [("x", "Completed")]
+    assert "A word from a worker." in logs
+
+
+@pytest.mark.parametrize("advances", [True, False])
+def test_a_task_outlives_its_workers_for_as_long_as_it_advances(run, empty, tmp_path, advances):
+    """As SimCLR does, when each job ends at its wall time."""
+
+    def long_task(label):
+        with (tmp_path / "starts").open("a") as starts:
+            starts.write("x")
+            if starts.tell() == 3:
+                return "done"
+        if advances:
+            tell("One more epoch.")
+        worker = distributed.get_worker()
+        time.sleep(0.5)
+        worker.loop.add_callback(worker.close, executor_wait=False)
+        time.sleep(0.5)
+        return "too late"
+
+    empty.scheduler.allowed_failures = 0
+    empty.scale(3)
+    empty.wait_for_workers(3)
+    if advances:
+        assert run(long_task, 1) == ["done"]
+    else:
+        with pytest.raises(InputError, match="Workers keep dying"):
+            run(long_task, 1)
+
+
+def test_refresh_works_with_the_workers_of_the_extraction(miv, tiny, monkeypatch):
+    tiny.configure(workers=3, device="cpu")
+    miv("extract", *tiny.arguments)
+    asked = []
+    monkeypatch.setattr(
+        "flows.steps.refreshing.working",
+        lambda place, how: asked.append(how) or working(place, how),
+    )
+    tiny.change_frame(0)
+    refresh(tiny.workspace)
+    assert [(how.workers, how.device) for how in asked] == [(3, "cpu")]
 
 
 def test_an_unreachable_server_or_scheduler_gets_a_message(miv, site, monkeypatch):

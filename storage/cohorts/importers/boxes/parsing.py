@@ -5,14 +5,16 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from storage.cohorts.columns import natural_order
 from storage.errors import InputError, refuse
+from storage.files.litter import is_litter
+from storage.files.s3 import P
 
 MAX_LABEL_BYTES = 2**20
 """For a file that describes one frame."""
 
-_LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _MAX_PROBLEMS = 1_000
 _SHOWN_CHARACTERS = 40
@@ -39,12 +41,12 @@ class Problems:
         refuse(self._found, *remedy)
 
 
-def entries(folder: Path) -> list[Path]:
+def entries(folder: P) -> list[P]:
     """List a folder in natural order, without hidden files and file managers' litter."""
-    found = [
+    found: list[Any] = [
         path
         for path in folder.iterdir()
-        if not path.name.startswith(".") and path.name.lower() not in _LITTER
+        if not path.name.startswith(".") and not is_litter(path.name)
     ]
     return sorted(found, key=lambda path: natural_order(path.name))
 
