@@ -79,6 +79,10 @@ class EncoderSpec:
         }
         return replace(self, revision=sum(REVISIONS[step] for step in used if used[step]))
 
+    def in_precision(self, precision: Precision) -> "EncoderSpec":
+        joined = tuple(replace(network, precision=precision) for network in self.joined)
+        return replace(self, precision=precision, joined=joined)
+
     @property
     def views(self) -> int:
         """The number of pictures that are encoded for each row."""

@@ -11,6 +11,8 @@ from flows.steps.parameters import stage_flow
 def extract(job: Job) -> dict[str, str]:
     """Encode the frames that are not in the store yet. Returns each feature set's version."""
     check_models(job.config)
+    if not job.config.encoded_features:
+        return {}
     with job.workers() as workers:
         cohort = hashed_cohort(job)
         warn_of_frames(cohort)

@@ -20,6 +20,8 @@ from flows.train import train
 def study(job: Job) -> Path:
     """Pretrain, extract, train and aggregate, reusing finished work. Returns the study's folder."""
     check_models(job.config)
+    if not job.config.encoded_features:
+        return train_and_aggregate(job)
     split_cohort(job.workspace, job.source, hashed_cohort(job).frames, job.config, keep=False)
     with job.workers() as workers:
         if any(features.simclr for features in job.config.features):

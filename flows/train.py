@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
-from flows.planning.extractions import find_extractions, refuse_leaks
+from flows.planning.extractions import find_extractions, refuse_leaks, study_rows
 from flows.planning.fits import FitPlan, resolved, split_cohort
 from flows.planning.job import Job
 from flows.steps.parameters import (
     stage_flow,
 )
 from flows.steps.training import run_fits, save_plan
-from storage.store.extractions import extracted_frames
 
 
 @stage_flow
@@ -17,14 +16,11 @@ def train(job: Job) -> int:
     """Fit every head on every fold of the extracted feature sets. Returns how many fits it ran."""
     with job.workers() as workers:
         extractions = find_extractions(job)
-        # Only a feature set that crops is sure to hold today's boxes.
-        cropping = (e for e in extractions if e.encoder.get("view", "frame") != "frame")
-        frames = extracted_frames(job.workspace, next(cropping, extractions[0]))
-        versions = {extraction.name: extraction.version for extraction in extractions}
+        versions, frames = study_rows(job, extractions)
         splits = split_cohort(job.workspace, job.source, frames, job.config, keep=True)
         refuse_leaks(job.workspace, versions, frames, splits)
         job = replace(job, config=resolved(job.config, frames))
         plans = [FitPlan.of(*version, splits, job.config) for version in versions.items()]
         fitted = run_fits(job, plans, workers)
-        save_plan(job, frames, plans, extractions[0].unreadable)
+        save_plan(job, frames, plans, extractions[0].unreadable if extractions else ())
     return fitted

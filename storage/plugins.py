@@ -34,7 +34,7 @@ def find_plugin(kind: Kind, name: str) -> EntryPoint:
     if found is None:
         raise InputError(
             f"The {kind} {plain!r} is a plug-in that is not installed here. Install the package "
-            f"that registers it under polyp_miv.{kind}s{f', at version {version}' * bool(version)}, "
+            f"that registers it under polyp_miv.{kind}s{f' at version {version}' * bool(version)}, "
             "on Dask workers too."
         )
     if version != _version(found):

@@ -50,7 +50,13 @@ def test_the_defaults_that_no_name_covers_stay_as_they_are():
         for field in dataclasses.fields(record)
         if field.name not in record.ALWAYS_HASHED.split()
     }
-    assert left_out == {"revision": 0, "view": "frame", "context": 1.25}
+    assert left_out == {
+        "revision": 0,
+        "view": "frame",
+        "context": 1.25,
+        "readout": "",
+        "stable": False,
+    }
 
 
 @pytest.mark.parametrize(

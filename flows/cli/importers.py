@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from flows.cli import terminal
+from flows.cli import options, terminal
 from storage.cohorts.importers.boxes.numbering import Numbering
 
 importers = Typer(help="Turn a detector's output or a data set into a table.", no_args_is_help=True)
@@ -80,3 +80,24 @@ def real_colon(
     from flows.steps.importing import import_real_colon
 
     terminal.show_files(Cohort=import_real_colon(source, out, frames_per_polyp=frames_per_polyp))
+
+
+@importers.command()
+def embeddings(
+    file: Annotated[Path, Argument(help="Parquet with the keys and the vectors, or a .npy array.")],
+    *,
+    keys: Annotated[
+        Path | None,
+        Option(help="A table of patient_id, polyp_id, frame, with a row for each vector."),
+    ] = None,
+    name: Annotated[str, Option(metavar="SET", help="The feature set's name.")],
+    workspace: options.Workspace = options.WORKSPACE,
+) -> None:
+    """Publish embeddings that were computed elsewhere as a feature set, to train heads on."""
+    from flows.steps.importing_embeddings import import_embeddings
+    from storage.files.layout import Workspace
+
+    features = import_embeddings(file, keys, name, Workspace.at(workspace))
+    rows, width = features.provenance["frames"], features.provenance["width"]
+    terminal.say(f"{name}: {rows:,} frames of {width:,} channels; version {features.version}.")
+    terminal.say(f"Put `features: [{name}]` in a --config file, and run `miv train` on the keys.")

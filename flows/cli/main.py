@@ -35,6 +35,7 @@ _PANELS: dict[str, list[Callable[..., object]]] = {
         studies.extract,
         studies.train,
         studies.report,
+        studies.compare,
     ],
     "Count polyps": [
         counting.identify,

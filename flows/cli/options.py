@@ -31,5 +31,8 @@ HiddenShare = Annotated[
         help="The share of polyps that wrong merges may hide, such as 0.02. Default: the matcher's."
     ),
 ]
+By = Annotated[
+    str | None, Option(metavar="COLUMN", help="Also give the figures by a column of the cohort.")
+]
 
 WORKSPACE = Path("workspace")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from flows.cli import terminal
+from flows.cli import options, terminal
 from flows.cli.job_options import takes_job
 
 if TYPE_CHECKING:
@@ -48,8 +48,7 @@ def pretrain(job: "Job") -> None:
 def extract(job: "Job") -> None:
     """Encode the cohort's frames into the feature store."""
     with _server(job):
-        from flows.extract import extract
-        from storage import FeatureStore
+        from storage.store.feature_store import FeatureStore
 
         versions = extract(**job.parameters)
     listed = FeatureStore.open(job.workspace.store).list()
@@ -80,6 +79,7 @@ def report(
     cohort: Annotated[
         Path | None, Argument(help="If given, check that the study was trained on this cohort.")
     ] = None,
+    by: options.By = None,
 ) -> None:
     """Write a trained study's tables, report and matcher, with the settings it was trained on."""
     from flows.runtime.api import prefect_api
@@ -93,7 +93,7 @@ def report(
     with prefect_api(meanwhile=lambda: import_module("flows.aggregate")):
         from flows.aggregate import aggregate
 
-        folder = aggregate(str(job.workspace.root), job.name)
+        folder = aggregate(str(job.workspace.root), job.name, by)
     terminal.show_study(folder)
 
 
@@ -104,7 +104,22 @@ def _server(job: "Job") -> Iterator[None]:
     from flows.runtime.api import prefect_api
     from flows.runtime.cluster import check_cluster
 
-    hashed_cohort(job)
+    if job.config.encoded_features:
+        hashed_cohort(job)
     check_cluster(job.config.compute)
     with prefect_api(meanwhile=lambda: check_models(job.config)):
         yield
+
+
+def compare(
+    first: Annotated[Path, Argument(metavar="STUDY", help="A study's folder: the baseline, a.")],
+    second: Annotated[Path, Argument(metavar="STUDY", help="Another study's folder, b.")],
+    out: options.Out,
+    by: options.By = None,
+) -> None:
+    """Compare two studies' chosen models on their test set, with paired 95% intervals."""
+    from flows.steps.comparing import compare_studies
+
+    terminal.show_table(compare_studies(first, second, out, by=by))
+    terminal.say("A difference is b minus a. Where its interval holds zero, it may be chance.")
+    terminal.show_files(Table=out / "comparison.csv")

@@ -40,9 +40,9 @@ def show_study(folder: Path) -> None:
         say(f"\n{name}")
         _console().print(_table(COLUMNS, marked))
     say("* chosen on validation\n")
-    show_files(
-        Results=folder / "results.csv", Report=folder / "report.html", Matcher=folder / "matcher"
-    )
+    show_files(Results=folder / "results.csv", Report=folder / "report.html")
+    if (folder / "matcher").exists():
+        show_files(Matcher=folder / "matcher")
 
 
 def show_counts(folder: Path) -> None:

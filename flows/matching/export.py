@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 
 from features.settings import EncoderSpec
@@ -12,6 +14,8 @@ from flows.matching.model_card import render_model_card
 from flows.planning.encoders import holds_weights
 from miv.counting.fitting.evaluation import fit_and_test_rule
 from miv.counting.fitting.examinations import Labelled
+from miv.counting.rule import Rule
+from miv.heads.interface import Head
 from miv.heads.loading import load_head
 from miv.results.study import Results
 from miv.results.verification import out_of_fold_scaling
@@ -25,19 +29,27 @@ from storage.workspace.pretrainings import learned_frames
 from storage.workspace.splits import TEST
 
 
-def export_matcher(
+class Chosen(NamedTuple):
+    """A study's chosen model, ready to count, and what is known of it."""
+
+    head: Head
+    rule: Rule
+    description: Description
+    tallies: pd.DataFrame
+    """Each test patient's part in the counting figures."""
+
+
+def prepare_chosen(
     workspace: Workspace,
     results: Results,
     embeddings: np.ndarray,
-    folder: Path,
     *,
     study: str,
     encoder: EncoderSpec,
     fits: Mapping[int, str],
     hidden_share: float,
-) -> None:
-    """Write the chosen model as a matcher. `fits` holds the key of its fit for each fold."""
-    _check_weights(workspace, encoder)
+) -> Chosen:
+    """Fit and test the chosen model's rule. `fits` holds the key of its fit for each fold."""
     model, design, values = results.headline, results.design, torch.from_numpy(embeddings)
     heads = {
         fold: load_head(model.head, load_weights(workspace, key), values.device)
@@ -57,21 +69,27 @@ def export_matcher(
         hidden_share=hidden_share,
         warnings=_warnings(data),
         data=data,
-        figures=Figures(**figures._asdict()),
+        figures=Figures(validation=figures.validation, test=figures.test),
         guard=rule.guard,
         scorings=dict(rule.scorings),
     )
-    test_patients = results.frames["patient_id"].iloc[design.polyps_in(TEST).rows]
-    seen = results.frames.loc[~results.frames["patient_id"].isin(test_patients), "frame_hash"]
-    learned = learned_frames(workspace, as_record(encoder))
+    return Chosen(heads[model.best_fold], rule, description, figures.tallies)
+
+
+def export_matcher(workspace: Workspace, results: Results, chosen: Chosen, folder: Path) -> None:
+    """Write the chosen model as a matcher."""
+    encoder, frames = as_record(chosen.description.encoder), results.frames
+    _check_weights(workspace, chosen.description.encoder)
+    test_patients = frames["patient_id"].iloc[results.design.polyps_in(TEST).rows]
+    seen = frames.loc[~frames["patient_id"].isin(test_patients), "frame_hash"]
     write_matcher(
         folder,
-        description.model_dump(mode="json"),
-        encoders=workspace.encoder_files(as_record(encoder)),
-        head=heads[model.best_fold].to_arrays(),
-        site=rule.site.to_arrays(),
-        seen=short_hashes([*seen, *learned]),
-        card=render_model_card(description),
+        chosen.description.model_dump(mode="json"),
+        encoders=workspace.encoder_files(encoder),
+        head=chosen.head.to_arrays(),
+        site=chosen.rule.site.to_arrays(),
+        seen=short_hashes([*seen, *learned_frames(workspace, encoder)]),
+        card=render_model_card(chosen.description),
     )
 
 

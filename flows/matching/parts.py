@@ -1,7 +1,6 @@
 """A matcher's loaded components, which `Matcher` and the commands work with."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -35,9 +34,7 @@ class MatcherParts:
         self.files = MatcherFiles.open(folder)
         self.description, on = Description.read(self.files), choose_device(device)
         # Float32 runs everywhere, and gives every machine the same groups.
-        spec = self.description.encoder
-        joined = tuple(replace(network, precision="float32") for network in spec.joined)
-        spec = replace(spec, precision="float32", joined=joined)
+        spec = self.description.encoder.in_precision("float32")
         self._encoder = Encoder(spec, self.files.encoders, on)
         self.cache = EmbeddingCache(spec.revised().fingerprint)
         self.head = load_head(self.description.head, self.files.head(), on)

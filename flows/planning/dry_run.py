@@ -9,6 +9,7 @@ from features.weights import HubError
 from flows.config.settings import Features
 from flows.planning.encoders import PretrainingPlan, pretraining_frames, published_checkpoint
 from flows.planning.fits import FitPlan, resolved, split_cohort
+from flows.planning.imported import imported_versions
 from flows.planning.inputs import check_models, hashed_cohort, warn_of_frames
 from flows.planning.job import Job
 from flows.runtime.cluster import planned_precision
@@ -47,9 +48,10 @@ class Plan:
 
 def plan_study(job: Job) -> Plan:
     check_models(job.config)
-    cohort = hashed_cohort(job)
-    warn_of_frames(cohort)
-    frames = cohort.frames
+    cohort = hashed_cohort(job) if job.config.encoded_features else None
+    if cohort:
+        warn_of_frames(cohort)
+    imported, frames = imported_versions(job, cohort.frames if cohort else None)
     splits = split_cohort(job.workspace, job.source, frames, job.config, keep=False)
     job = replace(job, config=resolved(job.config, frames))
     usable = sum(polyps_per_patient(frames, job.config.exemplars).values())
@@ -60,7 +62,14 @@ def plan_study(job: Job) -> Plan:
         polyps_left_out=frames.groupby(["patient_id", "polyp_id"]).ngroups - usable,
         heads=len(job.config.heads),
         folds=max(splits.values()),
-        sets=[_plan_set(job, f, frames, splits, precision) for f in job.config.features],
+        sets=[
+            SetPlan(
+                f.name, True, "", len(frames), 0, _fits_done(job, f.name, imported[f.name], splits)
+            )
+            if f.name in imported
+            else _plan_set(job, f, frames, splits, precision)
+            for f in job.config.features
+        ],
     )
 
 
@@ -81,11 +90,13 @@ def _plan_set(
             pretraining = "done" if spec else "to resume" if run.folder.epochs_done() else "to do"
     if spec is None:
         return SetPlan(features.name, is_downloaded, pretraining, len(hashes), len(hashes), 0)
-    fits = FitPlan.of(
-        features.name, version_id(spec.fingerprint, frames, spec.view), splits, job.config
-    )
-    done = sum(
-        is_fitted(job.workspace, fits.key(h, f)) for h in job.config.heads for f in fits.folds
-    )
+    done = _fits_done(job, features.name, version_id(spec.fingerprint, frames, spec.view), splits)
     missing = EncodedFrames(job.workspace, spec.fingerprint, hashes).missing
     return SetPlan(features.name, is_downloaded, pretraining, len(hashes), len(missing), done)
+
+
+def _fits_done(job: Job, name: str, version: str, splits: dict[str, int]) -> int:
+    fits = FitPlan.of(name, version, splits, job.config)
+    return sum(
+        is_fitted(job.workspace, fits.key(h, f)) for h in job.config.heads for f in fits.folds
+    )

@@ -9,6 +9,7 @@ import pandas as pd
 
 from flows.config.settings import Features
 from flows.planning.fits import encoder_request
+from flows.planning.imported import imported_versions
 from flows.planning.inputs import listed_cohort
 from flows.planning.job import Job
 from storage.cohorts.columns import KEYS, corners_of
@@ -23,13 +24,27 @@ from storage.workspace.splits import TEST
 
 def find_extractions(job: Job) -> list[Extraction]:
     """Find the latest extraction of this cohort for each feature set. No image is opened."""
+    if not job.config.encoded_features:
+        return []
     known = list_extractions(job.workspace)
     # A folder is not listed again, since its images may have been moved away.
     listed = listed_cohort(job).frames if job.source.is_file() else None
-    found = [_extraction_of(job, features, known, listed) for features in job.config.features]
+    found = [
+        _extraction_of(job, features, known, listed) for features in job.config.encoded_features
+    ]
     if len({extraction.snapshot for extraction in found}) > 1:
         raise InputError("The feature sets hold different states of the cohort. Run `miv extract`.")
     return found
+
+
+def study_rows(job: Job, extractions: list[Extraction]) -> tuple[dict[str, str], pd.DataFrame]:
+    """Return the version of each of the study's feature sets, and the rows that they share."""
+    # Only a feature set that crops is sure to hold today's boxes.
+    cropping_first = sorted(extractions, key=lambda e: e.encoder.get("view", "frame") == "frame")
+    encoded = extracted_frames(job.workspace, cropping_first[0]) if extractions else None
+    versions, frames = imported_versions(job, encoded)
+    versions |= {extraction.name: extraction.version for extraction in extractions}
+    return {features.name: versions[features.name] for features in job.config.features}, frames
 
 
 def _extraction_of(

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from features.settings import IMPORTED
 from flows.config.files import load_config
-from flows.config.settings import Config
+from flows.config.settings import Config, Features
 from flows.runtime.cluster import Workers, working
 from storage.cohorts.cohort import locate
 from storage.errors import InputError
 from storage.files.layout import Workspace, check_name
 from storage.files.s3 import Place
+from storage.store.feature_store import stored_models
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,17 @@ class Job:
             raise InputError("cohort is empty. Give a table, or a folder of frames.")
         settings = load_config(preset, config)
         study = check_name(name or preset, of="study")
-        return cls(locate(cohort), settings, Workspace.at(workspace), study)
+        place = Workspace.at(workspace)
+        imported = {name for name, model in stored_models(place).items() if model == IMPORTED}
+        features = [
+            Features(name=own.name, model=IMPORTED)
+            if own.name in imported and own == Features(name=own.name, framing=own.framing)
+            else own
+            for own in settings.features
+        ]
+        return cls(
+            locate(cohort), settings.model_copy(update={"features": tuple(features)}), place, study
+        )
 
     def workers(self) -> AbstractContextManager[Workers]:
         """Mark the workspace as in use, and provide Dask workers, which nested stages share."""

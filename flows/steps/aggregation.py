@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from features.settings import EncoderSpec
+from features.settings import IMPORTED, EncoderSpec
 from flows.config.settings import Config
 from flows.runtime.progress import tell
 from miv.design.design import Design
@@ -22,19 +22,37 @@ from storage.store.feature_set import FeatureSet, read_all
 from storage.store.feature_store import FeatureStore
 from storage.workspace.fits import load_scores
 from storage.workspace.pretrainings import pretraining_of
-from storage.workspace.studies import StudyRecord, is_sealed, seal
+from storage.workspace.splits import TEST
+from storage.workspace.studies import (
+    SUBGROUPS,
+    TALLIES,
+    StudyRecord,
+    is_sealed,
+    keep_in_history,
+    seal,
+)
+
+NO_MATCHER = (
+    "The study has no matcher. Its chosen model reads imported embeddings, so there is no encoder "
+    "for new frames. To count polyps with that network, register it as a plug-in."
+)
+_LAYOUT = 2
+"""Increment it when a study's files change, so that `miv report` writes them anew."""
 
 
-def publish_study(workspace: Workspace, name: str, record: StudyRecord) -> Path:
+def publish_study(workspace: Workspace, name: str, record: StudyRecord, by: str | None) -> Path:
     """Write the study's folder, unless it is up to date, and return it."""
-    folder, key = workspace.studies / name, _contents_key(record)
+    folder, key = workspace.studies / name, fingerprint(_LAYOUT, _contents_key(record), by)
     if is_sealed(folder, key):
         tell(f"The study {name} is up to date.")
         return folder
     tell("Writing the tables, the report and the matcher.")
-    with replacing_folder(folder, scratch=workspace.scratch / "studies") as draft:
-        _write_study(workspace, name, record, draft)
+    optional = ["matcher", SUBGROUPS]
+    with replacing_folder(folder, ours=optional, scratch=workspace.scratch / "studies") as draft:
+        _write_study(workspace, name, record, draft, by)
         seal(draft, key)
+        if kept := keep_in_history(workspace, name, draft):
+            tell(f"The study as it was is kept in {kept}")
     return folder
 
 
@@ -50,23 +68,47 @@ def _contents_key(record: StudyRecord) -> str:
     )
 
 
-def _write_study(workspace: Workspace, name: str, record: StudyRecord, folder: Path) -> None:
+def _write_study(
+    workspace: Workspace, name: str, record: StudyRecord, folder: Path, by: str | None
+) -> None:
     # These take seconds to import, which a study that is up to date need not wait for.
-    from flows.matching.export import export_matcher
-    from miv.report.page import Provenance, render_report
+    from flows.matching.export import export_matcher, prepare_chosen
+    from flows.matching.painting import painted_scores
+    from miv.report.page import Counting, Provenance, render_report
     from miv.results.predictions import write_predictions
+    from miv.results.subgroups import Tested, figures_table, subgroups_of
 
+    subgroups = subgroups_of(record.frames, by) if by else None
     config, store = Config.model_validate(record.settings), FeatureStore.open(workspace.store)
     sets = {features: store[f"{features}/{made}"] for features, made in record.versions.items()}
     results = _gather(workspace, record, config)
-    chosen = results.headline
-    encoded = read_all(sets[chosen.features])
+    model = results.headline
+    encoded = read_all(sets[model.features])
+    chosen = prepare_chosen(
+        workspace,
+        results,
+        encoded.embedding,
+        study=name,
+        encoder=EncoderSpec.from_record(sets[model.features].provenance["encoder"]),
+        fits=dict(enumerate(record.fits[model.features][config.heads.index(model.head)], 1)),
+        hidden_share=config.counting.hidden_share,
+    )
+    warnings = chosen.description.warnings
+    if chosen.description.encoder.model == IMPORTED:
+        warnings = [NO_MATCHER]
+    else:
+        export_matcher(workspace, results, chosen, folder / "matcher")
 
     record.write(folder)
     write_table(results.table, folder / "results.csv")
     write_predictions(results, folder / "predictions.parquet")
+    chosen.tallies.to_parquet(folder / TALLIES)
     (folder / "tables.md").write_text(as_markdown(results.table), encoding="utf-8")
     (folder / "tables.tex").write_text(as_latex(results.table), encoding="utf-8")
+    test = record.frames[record.frames["patient_id"].map(record.splits) == TEST]
+    figures = figures_table(Tested.of(results, chosen.tallies), test, subgroups)
+    if by:
+        write_table(figures, folder / SUBGROUPS)
     provenance = Provenance(
         name,
         "/".join(Path(record.cohort).parts[-2:]),
@@ -74,19 +116,13 @@ def _write_study(workspace: Workspace, name: str, record: StudyRecord, folder: P
         _pretrainings(workspace, sets),
         record.unreadable,
     )
-    (folder / "report.html").write_text(
-        render_report(results, encoded, provenance), encoding="utf-8"
+    counting = Counting(
+        figures, chosen.description.figures.validation, config.counting.hidden_share, warnings
     )
-    export_matcher(
-        workspace,
-        results,
-        encoded.embedding,
-        folder / "matcher",
-        study=name,
-        encoder=EncoderSpec.from_record(sets[chosen.features].provenance["encoder"]),
-        fits=dict(enumerate(record.fits[chosen.features][config.heads.index(chosen.head)], 1)),
-        hidden_share=config.counting.hidden_share,
+    page = render_report(
+        results, encoded, provenance, counting, painted_scores(workspace, results, chosen)
     )
+    (folder / "report.html").write_text(page, encoding="utf-8")
 
 
 def _gather(workspace: Workspace, record: StudyRecord, config: Config) -> Results:

@@ -21,7 +21,7 @@ from storage.frames.sources import Frame
 from storage.store.encoded_frames import EncodedFrames, drop_parts
 from storage.store.extractions import Extraction, save_extraction
 from storage.store.feature_set import snapshot_id
-from storage.store.publishing import is_published, make_current, publish, version_id
+from storage.store.publishing import is_published, make_current, publish, update_columns, version_id
 from storage.wording import plural
 
 # About ten seconds of work: little to lose in a crash, but far more than a task's overhead.
@@ -32,7 +32,7 @@ def find_encoders(job: Job, cohort: Cohort, workers: Workers) -> dict[Features, 
     """Find every encoder first, so that missing weights stop the run before it encodes."""
     plans = {plan.features: plan for plan in plan_pretraining(job, cohort, workers)}
     specs = {}
-    for features in job.config.features:
+    for features in job.config.encoded_features:
         if not features.simclr:
             specs[features] = adopt(
                 job.workspace, published_checkpoint(features, workers.precision)
@@ -62,6 +62,7 @@ def extract_set(
     pictures = pictures_of(cohort.frames, spec.view)
     with workspace.lock(spec.fingerprint, tell=tell):
         if is_published(workspace, name, version):
+            update_columns(workspace, name, version, cohort.frames)
             make_current(workspace, name, version)
         else:
             encoded = _encode_missing(workspace, pictures, name, spec, workers)

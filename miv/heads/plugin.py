@@ -1,4 +1,4 @@
-"""A user's own head, behind the `Head` interface. docs/research.md says what its class must offer."""
+"""A user's own head, behind the `Head` interface. docs/research.md says what it must offer."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

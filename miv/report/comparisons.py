@@ -3,6 +3,7 @@
 The headline is the model that was chosen on validation.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,12 +51,19 @@ def compare_controls(results: Results, encoded: Encoded) -> list[ControlComparis
     design, headline, found = results.design, compare_model(results, results.headline), []
     for control in CONTROLS:
         values = getattr(encoded, control.reads)
+        if not values.any():  # Imported embeddings come without colours.
+            continue
         folds = map(design.exemplars, design.folds)
         val_auc = mean_and_sd([auc(fold.labels, control.scores(values, fold)) for fold in folds])
         comparison = _compare(results, control.name, val_auc, control.scores(values, results.test))
         gap = max(val_auc[0] - headline.val_auc[0], comparison.difference.value)
         found.append(ControlComparison(control, comparison, gap >= -NEAR))
     return found
+
+
+def compare_painted(results: Results, logit: np.ndarray) -> Comparison:
+    """Compare the headline with itself on painted frames. NaN marks an exemplar left unscored."""
+    return _compare(results, "The polyp painted out", (math.nan, math.nan), logit)
 
 
 def rival_heads(results: Results) -> list[Comparison]:
@@ -99,13 +107,14 @@ def cohort_counts(results: Results) -> pd.DataFrame:
 def _compare(
     results: Results, label: str, val_auc: tuple[float, float], scores: np.ndarray
 ) -> Comparison:
-    bootstrap, within = results.bootstrap, results.within_patient
+    bootstrap, within, scored = results.bootstrap, results.within_patient, ~np.isnan(scores)
+    scores = np.nan_to_num(scores)
     return Comparison(
         label,
         val_auc,
         scores,
-        bootstrap.auc(scores),
-        bootstrap.auc(scores, within),
-        bootstrap.auc(scores, ~within),
-        bootstrap.auc_difference(scores, results.headline.best_fit.test_logit),
+        bootstrap.auc(scores, scored),
+        bootstrap.auc(scores, scored & within),
+        bootstrap.auc(scores, scored & ~within),
+        bootstrap.auc_difference(scores, results.headline.best_fit.test_logit, scored),
     )

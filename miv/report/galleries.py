@@ -19,7 +19,7 @@ OUTCOMES = {
 """The (label, prediction) of each outcome."""
 
 _EXAMPLES = 3
-_SIDE = 160
+_SIDE = 336
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,9 @@ from miv.report.galleries import Gallery, make_gallery
 from miv.results import paper_layout
 from miv.results.metrics import Interval
 from miv.results.study import Results
+from miv.results.subgroups import ALL
 from storage.cohorts.cohort import Unreadable
+from storage.cohorts.columns import GUESSED
 from storage.store.feature_set import Encoded
 
 
@@ -32,8 +34,28 @@ class Provenance:
     unreadable: Sequence[Unreadable]
 
 
-def render_report(results: Results, encoded: Encoded, provenance: Provenance) -> str:
-    """Render one self-contained page. `encoded` is the headline's feature set."""
+@dataclass(frozen=True)
+class Counting:
+    """How well the headline model counts polyps."""
+
+    figures: pd.DataFrame
+    """The test figures by subgroup, from `figures_table`."""
+    validation: Mapping[str, float | None]
+    hidden_share: float
+    warnings: Sequence[str]
+
+
+def render_report(
+    results: Results,
+    encoded: Encoded,
+    provenance: Provenance,
+    counting: Counting,
+    painted: np.ndarray | None,
+) -> str:
+    """Render one self-contained page.
+
+    `encoded` is the headline's feature set, and `painted` its test logits with polyps painted out.
+    """
     model, labels = results.headline, results.test.labels
     headline, logit = comparisons.compare_model(results, model), model.best_fit.test_logit
     controls, encoders = (
@@ -43,6 +65,13 @@ def render_report(results: Results, encoded: Encoded, provenance: Provenance) ->
     several = np.bincount(results.design.polyps.patient) > 1
     owners = results.frames.groupby("frame_hash")["patient_id"].nunique()
     histories = provenance.pretrainings
+    subgroups = {
+        name: (
+            own["patients"].iloc[0],
+            {row.figure: Interval(*row[-3:]) for row in own.itertuples()},
+        )
+        for name, own in counting.figures.groupby("subgroup", sort=False)
+    }
     return _template().render(
         provenance=provenance,
         results=results,
@@ -57,6 +86,12 @@ def render_report(results: Results, encoded: Encoded, provenance: Provenance) ->
             "cross": results.bootstrap.accuracy(logit, ~results.within_patient),
         },
         controls=controls,
+        painted=None if painted is None else comparisons.compare_painted(results, painted),
+        counting=counting,
+        counted=subgroups.pop(ALL)[1],
+        subgroups=subgroups,
+        is_labelled=GUESSED not in results.frames,
+        has_images=(results.frames["path"] != "").any(),
         near=comparisons.NEAR,
         rival_heads=comparisons.rival_heads(results),
         rival_encoders=encoders,

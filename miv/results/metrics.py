@@ -75,8 +75,10 @@ class Bootstrap:
     def auc(self, scores: np.ndarray, among: np.ndarray | None = None) -> Interval:
         return self._interval(weighted_auc(self._labels, scores, self._among(among)))
 
-    def auc_difference(self, scores: np.ndarray, minus: np.ndarray) -> Interval:
-        first, second = (weighted_auc(self._labels, s, self._weights) for s in (scores, minus))
+    def auc_difference(
+        self, scores: np.ndarray, minus: np.ndarray, among: np.ndarray | None = None
+    ) -> Interval:
+        first, second = (weighted_auc(self._labels, s, self._among(among)) for s in (scores, minus))
         return self._interval(first - second)
 
     def _among(self, among: np.ndarray | None) -> np.ndarray:

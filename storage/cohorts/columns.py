@@ -143,3 +143,27 @@ def streams_of(frames: pd.DataFrame) -> pd.Series:
 def frames_of(frames: pd.DataFrame) -> list[Frame]:
     """Return where each row's whole frame can be read."""
     return list(map(Frame, frames["path"], frames["frame_hash"], optional(frames, "frame", 0)))
+
+
+def typed(cells: pd.Series) -> pd.Series:
+    """Return a column of text as numbers if all filled cells are. Codes like 007 stay text."""
+    if not pd.api.types.is_string_dtype(cells):
+        return cells
+    filled = cells[cells.fillna("") != ""]
+    numbers = read_numbers(filled)
+    if (
+        str(cells.name).endswith("_id")
+        or filled.empty
+        or numbers.isna().any()
+        or filled.str.match("0[0-9]").any()
+    ):
+        return cells
+    if (numbers.abs() >= 2**53).any():
+        return cells
+    is_whole = len(filled) == len(cells) and (numbers % 1 == 0).all()
+    return numbers.astype(int) if is_whole else numbers.reindex(cells.index)
+
+
+def own_columns(frames: pd.DataFrame) -> list[str]:
+    """Return the user's columns, besides the keys and the path."""
+    return [column for column in frames if column not in (*KEYS, "path", *ADDED)]

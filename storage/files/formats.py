@@ -24,6 +24,7 @@ FORMAT_VERSIONS = {
     "reviewed result": 2,
     "embeddings": 1,
     "evaluation": 1,
+    "comparison": 1,
     "calibration": 1,
     "import": 1,
     "forgotten": 1,

@@ -1,7 +1,8 @@
 """Reading one version of a feature set, with checksum verification."""
 
+import json
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,8 +10,7 @@ import numpy as np
 import pandas as pd
 import zarr
 
-from storage.cohorts.columns import KEYS, ROLES, frame_number
-from storage.cohorts.pictures import CROP_HASH
+from storage.cohorts.columns import CROP_HASH, KEYS, ROLES, frame_number
 from storage.errors import DamagedError, InputError
 from storage.files.formats import read_record_in
 from storage.files.identity import fingerprint
@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 
 SNAPSHOT = [*KEYS, "frame_hash"]
 CHUNK_ROWS = 256
+COLUMNS = "columns"
+"""The array of the cohort's own columns: a JSON object for each row."""
+
+Ids = str | Iterable[str] | None
+Frames = int | str | Iterable[int | str] | None
 
 # What Zarr and its codecs raise for truncated or overwritten chunks and metadata.
 _ZARR_FAULTS = (KeyError, RuntimeError, TypeError, ValueError, FileNotFoundError)
@@ -73,16 +78,26 @@ class FeatureSet:
 
     @property
     def keys(self) -> pd.DataFrame:
-        """A table with one row per frame or box: patient_id, polyp_id, frame and frame_hash.
+        """A table with one row per frame or box: its keys, its hash, and the cohort's own columns.
 
         A set that encodes boxes also has crop_hash, which identifies the frame and box together.
         """
-        return self._index.drop(columns="checksum")
+        return self._index.drop(columns="checksum").join(self._columns)
+
+    @cached_property
+    def _columns(self) -> pd.DataFrame:
+        if not (self._folder / COLUMNS / "zarr.json").is_file():
+            return pd.DataFrame(index=self._index.index)
+        try:
+            cells = _read(self._folder / COLUMNS).tolist()
+            return pd.DataFrame(map(json.loads, cells), self._index.index)
+        except _ZARR_FAULTS as error:
+            raise _damaged(self, f"the cohort's columns cannot be read ({error})") from None
 
     def select(
-        self, patient: str | None = None, polyp: str | None = None, frame: int | str | None = None
+        self, patient: Ids = None, polyp: Ids = None, frame: Frames = None
     ) -> "xarray.DataArray":
-        """Read the matching embeddings as (frame, channel), labelled by their keys."""
+        """Read the matching embeddings as (frame, channel). Each key is one value or a list."""
         rows = self._find(patient, polyp, frame)
         return self._labelled(read_rows(self, rows).embedding, rows)
 
@@ -128,22 +143,20 @@ class FeatureSet:
         for start in range(0, len(self._index), CHUNK_ROWS):
             yield np.arange(start, min(start + CHUNK_ROWS, len(self._index)))
 
-    def _find(self, patient: str | None, polyp: str | None, frame: int | str | None) -> np.ndarray:
-        if any(given is not None and not isinstance(given, str) for given in (patient, polyp)):
-            raise InputError('Ids are text, since "007" and "7" differ. Put them in quotes.')
-        number = None if frame is None else frame_number(str(frame))
-        if frame is not None and number is None:
-            raise InputError(f"frame is {frame!r}. Give a number, or one of: {', '.join(ROLES)}.")
+    def _find(self, patient: Ids, polyp: Ids, frame: Frames) -> np.ndarray:
         rows, asked = self._index, []
-        for column, wanted in zip(KEYS, (patient, polyp, number), strict=True):
-            if wanted is not None:
-                known, rows = rows[column].unique()[:8].tolist(), rows[rows[column] == wanted]
-                asked.append(f"{column} {wanted!r}")
-                if rows.empty:
-                    raise NotStoredError(
-                        f"{self.name}/{self.version} has no {', '.join(asked)}. "
-                        f"Some that it has: {', '.join(map(repr, known))}."
-                    )
+        for column, given in zip(KEYS, (patient, polyp, frame), strict=True):
+            if given is None:
+                continue
+            wanted = _keys(column, given)
+            known, rows = rows[column].unique().tolist(), rows[rows[column].isin(wanted)]
+            if absent := sorted(set(wanted) - set(known)):
+                asked.append(f"{column} {absent[0]!r}")
+                raise NotStoredError(
+                    f"{self.name}/{self.version} has no {', '.join(asked)}. "
+                    f"Some that it has: {', '.join(map(repr, known[:8]))}."
+                )
+            asked.append(f"{column} {' or '.join(map(repr, wanted[:8]))}")
         return rows.index.to_numpy()
 
     def _labelled(self, values: Any, rows: np.ndarray) -> "xarray.DataArray":
@@ -156,6 +169,19 @@ class FeatureSet:
             name="embedding",
             attrs={"feature_set": self.name, "version": self.version},
         )
+
+
+def _keys(column: str, given: Any) -> list[Any]:
+    values = list(given) if pd.api.types.is_list_like(given) else [given]
+    if column != "frame":
+        if not all(isinstance(value, str) for value in values):
+            raise InputError('Ids are text, since "007" and "7" differ. Put them in quotes.')
+        return values
+    numbers = [frame_number(str(value)) for value in values]
+    if None in numbers:
+        wrong = values[numbers.index(None)]
+        raise InputError(f"frame is {wrong!r}. Give a number, or one of: {', '.join(ROLES)}.")
+    return numbers
 
 
 def read_rows(features: FeatureSet, rows: np.ndarray) -> Encoded:
@@ -190,6 +216,7 @@ def examine(features: FeatureSet) -> tuple[np.ndarray, list[str]]:
                 intact.append(rows)
             except DamagedError as error:
                 faults.append(str(error))
+        _ = features._columns
     except DamagedError as error:
         faults.append(str(error))
     return np.concatenate(intact), faults

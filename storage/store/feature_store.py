@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import pandas as pd
 
 from storage.errors import DamagedError, InputError
 from storage.files.formats import read_record_in
+from storage.files.layout import Workspace
 from storage.files.s3 import P, Place, S3Path, place_of
 from storage.store.feature_set import FeatureSet, NotStoredError, repair_hint
 
@@ -99,3 +101,13 @@ def current_version(feature_set: Place) -> str:
         return str(json.loads(record.read_bytes()).get("attributes", {}).get("current", ""))
     except (ValueError, AttributeError) as error:
         raise DamagedError(f"{record} is damaged ({error}). {repair_hint(record)}") from None
+
+
+def stored_models(workspace: Workspace) -> dict[str, str]:
+    """Return the model of each set's current version. Damaged sets are left out."""
+    models = {}
+    for folder in workspace.store.glob("*/"):
+        with suppress(DamagedError):
+            if version := current_version(folder):
+                models[folder.name] = FeatureSet(folder / version).provenance["encoder"]["model"]
+    return models

@@ -1,5 +1,6 @@
 """Publishing a version of a feature set atomically."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,7 +11,7 @@ import pandas as pd
 import zarr
 
 from storage.cohorts.cohort import Cohort
-from storage.cohorts.columns import KEYS
+from storage.cohorts.columns import KEYS, own_columns, typed
 from storage.cohorts.pictures import picture_hashes, viewed
 from storage.errors import DamagedError
 from storage.files.atomic import replacing_folder
@@ -19,6 +20,7 @@ from storage.files.identity import fingerprint
 from storage.files.layout import Workspace
 from storage.store.feature_set import (
     CHUNK_ROWS,
+    COLUMNS,
     Encoded,
     FeatureSet,
     examine,
@@ -99,6 +101,36 @@ def publish_subset(workspace: Workspace, features: FeatureSet, keep: np.ndarray)
     return version
 
 
+def update_columns(workspace: Workspace, name: str, version: str, frames: pd.DataFrame) -> None:
+    """Give a version the cohort's current columns, which can change while its frames stay."""
+    folder, cells = workspace.store / name / version, _column_cells(frames)
+    if cells != _column_cells(FeatureSet(folder).keys):
+        with replacing_folder(
+            folder / COLUMNS, ours=["c"], scratch=workspace.scratch / name
+        ) as draft:
+            _write_columns(draft, cells)
+
+
+def _column_cells(frames: pd.DataFrame) -> list[str]:
+    own = pd.DataFrame({name: typed(frames[name]) for name in own_columns(frames)}, frames.index)
+    rows = own.astype(object).where(own.notna(), None).to_numpy().tolist()
+    return [json.dumps(dict(zip(own, row, strict=True)), ensure_ascii=False) for row in rows]
+
+
+def _write_columns(folder: Path, cells: list[str]) -> None:
+    checked = zarr.codecs.ZstdCodec(checksum=True)
+    chunks = (min(len(cells), _KEY_CHUNK_ROWS),)
+    array = _create_array(
+        folder,
+        shape=(len(cells),),
+        chunks=chunks,
+        dtype=str,
+        compressors=checked,
+        dimension_names=("row",),
+    )
+    array[:] = np.array(cells, dtype=object)
+
+
 def make_current(workspace: Workspace, name: str, version: str) -> None:
     with workspace.lock("store"):
         group = _open_set(workspace.store, name)
@@ -134,6 +166,7 @@ def _write_version(
         group = zarr.create_group(draft, zarr_format=3)
         checksums, width = _write_values(draft, len(frames), read)
         _write_index(draft, frames[index_columns(frames)].assign(checksum=checksums))
+        _write_columns(draft / COLUMNS, _column_cells(frames))
         contents = {
             "frames": len(frames),
             "patients": frames["patient_id"].nunique(),

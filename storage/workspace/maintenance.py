@@ -15,7 +15,7 @@ from storage.store.feature_set import FeatureSet, examine
 from storage.store.feature_store import FeatureStore, current_version, version_folders
 from storage.workspace.fits import fit_file
 from storage.workspace.pretrainings import PretrainingFolder
-from storage.workspace.studies import StudyRecord, study_folders
+from storage.workspace.studies import StudyRecord, earlier_studies, study_files, study_folders
 
 _HASH = "[0-9a-f]{16}"
 _DRAFT = rf"\.(?!_)(.+\.[0-9a-f]{{8}}|{_HASH}|\..+){re.escape(UNFINISHED)}"
@@ -41,7 +41,7 @@ def verify_store(workspace: Workspace) -> dict[str, list[str]]:
 
 
 def unused_paths(workspace: Workspace) -> list[Path]:
-    """List the removable versions, fits, weights, drafts, and records of deleted cohorts.
+    """List the removable versions, earlier studies, fits, weights, drafts and records.
 
     Each is known by the name that this program gives it. Anything else is the user's, and stays.
     """
@@ -53,6 +53,7 @@ def unused_paths(workspace: Workspace) -> list[Path]:
     }
     present = {
         *filter(_holds_only_arrays, versions),
+        *filter(_holds_only_its_own, earlier_studies(workspace)),
         *(path for folder, name in written.items() for path in _named(folder.glob("*"), name)),
         *(
             path
@@ -74,6 +75,11 @@ def _holds_only_arrays(version: Path) -> bool:
         re.fullmatch(_ZARR_FILE, file.as_posix()) or any(map(is_litter, file.parts))
         for file in files
     )
+
+
+def _holds_only_its_own(study: Path) -> bool:
+    own = study_files(study)
+    return all(entry in own or is_litter(entry.name) for entry in study.iterdir())
 
 
 def _used_paths(workspace: Workspace) -> set[Path]:

@@ -37,12 +37,14 @@ class MatcherFiles:
 
     @classmethod
     def open(cls, place: str | Path) -> "MatcherFiles":
-        """Open a matcher's folder, and verify every file against its checksum."""
+        """Open a matcher's folder, or its study's, and verify every file against its checksum."""
         folder = local_path(place, of="matcher").absolute()
+        if not (folder / _RECORD).is_file() and (folder / "matcher" / _RECORD).is_file():
+            folder /= "matcher"
         if not (folder / _RECORD).is_file():
             raise InputError(
-                f"{folder} is no matcher: it has no {_RECORD}. Each study exports one, as "
-                "WORKSPACE/studies/NAME/matcher."
+                f"{folder} is no matcher: it has no {_RECORD}. A study exports one, as "
+                "WORKSPACE/studies/NAME/matcher, unless its embeddings were imported."
             )
         record = read_record("matcher", folder / _RECORD)
         description, files = record.get("description"), record.get("files")

@@ -1,7 +1,9 @@
 """Studies on disk. `train` writes a plan, from which `aggregate` builds the study's folder."""
 
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +12,16 @@ import yaml
 
 from storage.cohorts.cohort import Unreadable
 from storage.errors import DamagedError, InputError
+from storage.files.atomic import replacing_folder
 from storage.files.formats import check_format, read_record, stamped, write_record
-from storage.files.identity import hash_file
+from storage.files.identity import fingerprint, hash_file
 from storage.files.layout import Workspace
 from storage.workspace.splits import read_splits, write_splits
 
+TALLIES, SUBGROUPS = "counting.parquet", "subgroups.csv"
 _CONTENTS = "contents.json"
+_HISTORY = ".history"
+_STAMP = "%Y-%m-%dT%H%M%SZ"
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,39 @@ def read_settings(folder: Path) -> dict[str, Any]:
 def study_folders(parent: Path) -> list[Path]:
     """List the studies or plans in `parent`."""
     return sorted(path.parent for path in parent.glob("[!.]*/config.yaml"))
+
+
+def keep_in_history(workspace: Workspace, name: str, successor: Path) -> Path | None:
+    """Copy a study into its history if `successor` has other fits or another matcher."""
+    folder = workspace.studies / name
+
+    def made_of(study: Path) -> list[bytes]:
+        files = (study / "fits.json", study / "matcher" / "matcher.json")
+        return [file.read_bytes() for file in files if file.is_file()]
+
+    if made_of(folder) in ([], made_of(successor)):
+        return None
+    written = datetime.fromtimestamp(max(p.stat().st_mtime for p in folder.iterdir()), UTC)
+    kept = (
+        workspace.studies
+        / _HISTORY
+        / name
+        / f"{written:{_STAMP}}-{fingerprint(repr(made_of(folder)))[:6]}"
+    )
+    if not kept.exists():
+        with replacing_folder(kept, scratch=workspace.scratch / "studies") as draft:
+            for entry in filter(Path.exists, study_files(folder)):
+                (shutil.copytree if entry.is_dir() else shutil.copyfile)(entry, draft / entry.name)
+    return kept
+
+
+def earlier_studies(workspace: Workspace) -> list[Path]:
+    """List the earlier versions of all studies, oldest first within a name."""
+    return [
+        own
+        for name in sorted((workspace.studies / _HISTORY).glob("*/"))
+        for own in study_folders(name)
+    ]
 
 
 def trained_plan(workspace: Workspace, name: str) -> Path:

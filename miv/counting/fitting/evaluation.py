@@ -28,6 +28,8 @@ class StudyFigures(NamedTuple):
 
     validation: dict[str, float]
     test: dict[str, float]
+    tallies: pd.DataFrame
+    """Each test patient's part in the counting figures. See `miv.results.tallies`."""
 
 
 def fit_and_test_rule(
@@ -59,13 +61,16 @@ def fit_and_test_rule(
         test = simulator.simulate(
             rule.site, None if rule.is_learned else heads[model.best_fold], polyps
         )
-        row = results.table[results.table["chosen"]].iloc[0]
-        figures = [
-            {"accuracy": row[f"{split}_accuracy"], "auc": row[f"{split}_auc"]}
-            | counting_figures(rule, simulated, hidden_share)
-            for split, simulated in {"val": validation, "test": test}.items()
-        ]
-    return rule, StudyFigures(*figures)
+        (val, _), (tested, tallies) = (
+            counting_figures(rule, own, hidden_share) for own in (validation, test)
+        )
+    row = results.table[results.table["chosen"]].iloc[0]
+    figures = (
+        {"accuracy": row[f"{split}_accuracy"], "auc": row[f"{split}_auc"]} | counted
+        for split, counted in {"val": val, "test": tested}.items()
+    )
+    ids = pd.Index([design.patients[number] for number in tallies.index], name="patient_id")
+    return rule, StudyFigures(next(figures), next(figures), tallies.set_axis(ids))
 
 
 def evaluate_matcher(
@@ -86,7 +91,7 @@ def evaluate_matcher(
     with one_thread():
         simulator = Simulator.of(cohort, embeddings, polyps, styles=cohort.styles, seed=_SEED)
         simulated = simulator.simulate(rule.site, None if rule.is_learned else head, polyps)
-        counted = counting_figures(rule, simulated, hidden_share)
+        counted, _ = counting_figures(rule, simulated, hidden_share)
     for name, value in counted.items():
         figures[name] = Interval(value, math.nan, math.nan)
     return pd.DataFrame(figures.values(), index=pd.Index(figures, name="figure")).reset_index()

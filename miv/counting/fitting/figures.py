@@ -11,6 +11,7 @@ from miv.counting.fitting.examinations import Simulated
 from miv.counting.merging import Merges
 from miv.counting.rule import Rule
 from miv.results.metrics import auc
+from miv.results.tallies import ratios
 
 
 class Tally(NamedTuple):
@@ -88,8 +89,10 @@ def pooled_pairs(scored: Iterable[tuple[np.ndarray, np.ndarray]]) -> tuple[np.nd
     return np.concatenate(same), np.concatenate(scores)
 
 
-def counting_figures(rule: Rule, simulated: Sequence[Simulated], share: float) -> dict[str, float]:
-    """Return the counting metrics at the threshold for `share`. NaN marks an undefined metric.
+def counting_figures(
+    rule: Rule, simulated: Sequence[Simulated], share: float
+) -> tuple[dict[str, float], pd.DataFrame]:
+    """Return the counting metrics at the threshold for `share`, and each patient's part in them.
 
     `polyps_hidden` is the share among patients with several polyps, since no other can lose one.
     """
@@ -100,16 +103,19 @@ def counting_figures(rule: Rule, simulated: Sequence[Simulated], share: float) -
         low, high = (one.merges.size - one.merges.made(threshold) for threshold in (bold, cautious))
         rows.append((*one.tally(chosen), low <= one.polyps <= high, one.examination.patient))
     each = pd.DataFrame(rows, columns=[*Tally._fields, "in_range", "patient"])
-    total, several = each.sum(), each[each["polyps"] > 1].sum()
-
-    def per_patient(values: pd.Series) -> float:
-        return float(values.groupby(each["patient"]).mean().mean())
-
-    return {
-        "pair_auc": auc(*pooled_pairs((one.examination.polyp, one.score) for one in scored)),
-        "polyps_hidden": float(several["hidden"] / (several["polyps"] or np.nan)),
-        "duplicates_found": float(total["found"] / (total["duplicates"] or np.nan)),
-        "exact_count_rate": per_patient(each["groups"] == each["polyps"]),
-        "fragmentation_rate": per_patient(each["groups"] / each["polyps"]),
-        "count_in_range": per_patient(each["in_range"]),
+    polyps, groups = each.pop("polyps"), each.pop("groups")
+    each = each.assign(
+        hideable=polyps * (polyps > 1),
+        exact=groups == polyps,
+        groups_per_polyp=groups / polyps,
+        examinations=1,
+    )
+    tallies = each.groupby("patient").sum()
+    # A patient counts once in the figures of the count, however often they were simulated.
+    once = ["in_range", "exact", "groups_per_polyp", "examinations"]
+    tallies[once] = tallies[once].div(tallies["examinations"], axis=0)
+    figures = {
+        name: float(own[0]) for name, own in ratios(tallies, np.ones((1, len(tallies)))).items()
     }
+    pair_auc = auc(*pooled_pairs((one.examination.polyp, one.score) for one in scored))
+    return {"pair_auc": pair_auc} | figures, tallies

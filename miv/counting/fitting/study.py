@@ -9,6 +9,7 @@ from torch import Tensor
 
 from miv.counting.boxes import Boxes, rows_by_label
 from miv.counting.evidence import InputKind
+from miv.counting.fitting.alignment import aligned
 from miv.counting.fitting.examinations import Labelled, Simulated, Simulator, repeated_folds
 from miv.counting.fitting.figures import Scored, pooled_pairs
 from miv.counting.fitting.imitation import STYLES
@@ -66,6 +67,7 @@ def fit_rule(
     simulator = Simulator.of(
         cohort, embeddings, known, styles=STYLES, repeats=repeats, seed=(design.seed, _STREAM)
     )
+    heads = heads if settings.is_cosine else aligned(heads, design, embeddings, to=chosen)
     folds = [
         (design.training_polyps(fold), design.polyps_in(fold), heads.get(fold)) for fold in heads
     ]
