@@ -9,6 +9,7 @@ from torch import Tensor
 
 from miv.counting.boxes import Boxes, rows_by_label
 from miv.counting.evidence import InputKind
+from miv.counting.fitting.alignment import aligned
 from miv.counting.fitting.examinations import Labelled, Simulated, Simulator, repeated_folds
 from miv.counting.fitting.figures import Scored, pooled_pairs
 from miv.counting.fitting.imitation import STYLES
@@ -62,10 +63,11 @@ def fit_rule(
     )
     known = form_detections(cohort.boxes, site, embeddings, polyps) if cohort.is_guessed else polyps
     enough = len(polyps.per_patient) if cohort.is_guessed else len(polyps)
-    repeats = 1 if settings.is_trained else min(math.ceil(_ENOUGH_POLYPS / enough), _MOST_REPEATS)
+    repeats = min(math.ceil(_ENOUGH_POLYPS / enough), _MOST_REPEATS) if settings.is_cosine else 1
     simulator = Simulator.of(
         cohort, embeddings, known, styles=STYLES, repeats=repeats, seed=(design.seed, _STREAM)
     )
+    heads = heads if settings.is_cosine else aligned(heads, design, embeddings, to=chosen)
     folds = [
         (design.training_polyps(fold), design.polyps_in(fold), heads.get(fold)) for fold in heads
     ]
