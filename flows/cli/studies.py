@@ -48,6 +48,7 @@ def pretrain(job: "Job") -> None:
 def extract(job: "Job") -> None:
     """Encode the cohort's frames into the feature store."""
     with _server(job):
+        from flows.extract import extract
         from storage.store.feature_store import FeatureStore
 
         versions = extract(**job.parameters)

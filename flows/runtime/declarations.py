@@ -31,6 +31,9 @@ class _Nowhere(LocalFileSystem):
     Even with results switched off, Prefect saves a failed flow's error, which may name a patient.
     """
 
+    _block_type_name = "Nowhere"  # Prefect registers blocks by this name.
+    _block_type_slug = "polyp-miv-nowhere"
+
     def write_path(self, *_: Any, **__: Any) -> Any:
         return ""
 

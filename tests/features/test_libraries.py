@@ -41,7 +41,7 @@ def image_features(model, pixels):
 
 
 def unmasked(model, pixels):
-    model.config.mask_ratio = 0
+    model.config.mask_ratio = 0.0
     return class_token(model, pixels)
 
 
@@ -139,7 +139,7 @@ def test_a_model_with_no_known_image_embedding_is_refused(checkpoint, small, tmp
             {"embed_dim": (16, 32, 48), "depth": (1, 1, 1), "num_heads": (1, 1, 1)},
             224,
         ),
-        ("caformer_s18", {"depths": (1, 1, 1, 1), "dims": (8, 8, 32, 32)}, SIDE),
+        ("caformer_s18", {}, SIDE),
     ],
 )
 @torch.no_grad()
