@@ -22,9 +22,7 @@ from flows.study import study
 from miv.counting.fitting.examinations import one_thread
 from miv.counting.guard import Guard
 from miv.counting.rule import Rule
-from miv.counting.site import Whitened
-from miv.counting.tables import CountTables, count_tables
-from miv.counting.tracking import Likeness
+from miv.counting.tables import CountTables, count_tables, needed_embeddings
 from miv.heads.interface import Head
 from storage.cohorts.cohort import read_detections
 from storage.files.layout import Workspace
@@ -78,13 +76,15 @@ def _opened(table: Path) -> pd.DataFrame:
 
 def count_all(frames: pd.DataFrame, embeddings: Tensor, head: Head, rule: Rule) -> CountTables:
     """Count every patient as `miv identify` does, at a hidden share of 2%."""
+
+    def count(patient: str, rows: np.ndarray) -> CountTables:
+        own = frames.iloc[rows]
+        needed = needed_embeddings(own, rule, lambda places: embeddings[rows[places]])
+        return count_tables(patient, own, needed, head, rule, 0.02)
+
     with one_thread():
-        return CountTables.join(
-            [
-                count_tables(str(patient), frames.iloc[rows], embeddings[rows], head, rule, 0.02)
-                for patient, rows in frames.groupby("patient_id").indices.items()
-            ]
-        )
+        patients = frames.groupby("patient_id").indices
+        return CountTables.join([count(str(patient), rows) for patient, rows in patients.items()])
 
 
 def share_in_range(tables: CountTables) -> float:
@@ -98,11 +98,10 @@ def share_in_range(tables: CountTables) -> float:
 def no_guard() -> Iterator[None]:
     """Switch off the guard's corrections, of the links and of the learned score."""
 
-    def raw(_guard: Guard, whitened: Whitened, _rows: np.ndarray) -> Likeness:
-        return lambda a, b: whitened.unit[:, a] @ whitened.unit[:, b].swapaxes(1, 2)
-
     with patch.multiple(
-        Guard, shared=lambda _guard, _cosines, distance: 0 * distance, likeness=raw
+        Guard,
+        shared=lambda _guard, _cosines, distance: 0 * distance,
+        likeness=lambda _guard, whitened, _rows: whitened.cosines,
     ):
         yield
 

@@ -24,6 +24,7 @@ from miv.counting.tracking import MOST_MISSED
 from storage.cohorts.columns import DETECTION_KEYS, SECONDS
 
 THIRDS = (1, 2, 3)
+SEED = 7  # Of the recordings that are scored. The method was chosen on others.
 CROWDED_PATIENTS, COMPARED_PATIENTS = 10, 10
 FIGURES = ["polyps_hidden", "boxes_misplaced", "fragmentation_rate", "exact_count_rate"]
 
@@ -40,8 +41,10 @@ class Third:
 
         self.bench, self.number = bench, number
         self.cohort = simulated("cohort", "cohort") / "manifest.csv"
-        self.usual = simulated("usual", "make")
-        self.crowded = simulated("crowded", "make", "--crowded", "--patients", CROWDED_PATIENTS)
+        self.usual = simulated("usual", "make", "--seed", SEED)
+        self.crowded = simulated(
+            "crowded", "make", "--crowded", "--patients", CROWDED_PATIENTS, "--seed", SEED
+        )
         self.best = self.matcher(self.cohort, "best")
 
     def matcher(self, cohort: Path, name: str, **settings: Any) -> MatcherParts:
@@ -78,6 +81,9 @@ class Third:
             yield "without the crop", self.count(best, usual)
         with no_guard():
             yield "without the guard", self.count(best, usual)
+        with patch("flows.matching.export.altered_rows", return_value=None):
+            unaltered = self.matcher(self.cohort, "unaltered")
+        yield "without altered copies", self.count(unaltered, usual)
         with patch("miv.counting.fitting.study.LEARNED_POOLINGS", ()):
             by_pairs = self.matcher(self.cohort, "pairs")
         yield "without the learned score", self.count(by_pairs, usual)

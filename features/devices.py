@@ -1,19 +1,47 @@
 """Which device to compute on, and in which precision."""
 
+import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+
 import torch
 
 from features.settings import Precision
 from storage.errors import InputError
 
 
-def choose_device(wanted: str = "auto") -> torch.device:
-    """Return the requested device; `auto` is CUDA, else MPS, else the CPU."""
+def choose_device(
+    wanted: str = "auto", warn: Callable[[str], None] = lambda _: None
+) -> torch.device:
+    """Return the requested device; `auto` is CUDA, else MPS, else the CPU.
+
+    If a card is there but cannot be used, `auto` says why through `warn`, and takes the CPU.
+    """
     present = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
     present = ["cuda", *present] if present else []
     present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
     if wanted != "auto" and wanted not in present:
         raise InputError(f"There is no device {wanted!r} here. Choose auto, {', '.join(present)}.")
-    return torch.device(present[0] if wanted == "auto" else wanted)
+    device = torch.device(present[0] if wanted == "auto" else wanted)
+    if device.type != "cuda" or not (cause := _why_unusable(device)):
+        return device
+    fault = f"The GPU cannot be used by torch {torch.__version__} ({cause})."
+    if wanted != "auto":
+        raise InputError(f"{fault} Install a torch that suits it, or choose the device cpu.")
+    warn(f"{fault} The CPU is used instead.")
+    return torch.device("cpu")
+
+
+@cache
+def _why_unusable(device: torch.device) -> str | None:
+    """Run one kernel. A card is counted even if its driver is too old, or torch lacks its code."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.ones(1, device=device).add(1).item()
+    except (AssertionError, RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        return str(error).strip().partition("\n")[0]
+    return None
 
 
 def native_precision(device: torch.device) -> Precision:
@@ -29,3 +57,15 @@ def autocast(device: torch.device, precision: Precision) -> torch.autocast:
     """Return an autocast context for this precision, which is disabled for float32."""
     reduced = precision != "float32"
     return torch.autocast(device.type, getattr(torch, precision) if reduced else None, reduced)
+
+
+def exact_float32(device: torch.device, precision: Precision) -> AbstractContextManager[object]:
+    """Return a context in which float32 means just that. CUDA's convolutions would round to TF32."""
+    if device.type == "cuda" and precision == "float32":
+        return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+    return nullcontext()
+
+
+def supported(precision: Precision, device: torch.device) -> Precision:
+    """Return this precision if it is the device's native one, and otherwise float32."""
+    return precision if precision == native_precision(device) else "float32"

@@ -1,7 +1,8 @@
-"""Loading frozen encoders, and computing frame embeddings with them."""
+"""Computing frame embeddings with frozen networks."""
 
+import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -9,99 +10,50 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from features.backbones import PROJECTION, MiddleLayers, build_backbone
-from features.devices import autocast
-from features.pixels import Retouch, as_shown, colour_histograms, decode_batches
-from features.projection import Projection
-from features.settings import OUTPUT, EncoderSpec
-from features.weights import MisfitError, hash_tensors, read_weights
-from storage.errors import DamagedError, InputError
+from features.devices import autocast, exact_float32
+from features.graphs import CompiledGraph, Graph
+from features.networks import load_frozen
+from features.pixels import Retouch, as_shown, colour_histograms, decode_batches, map_ahead
+from features.settings import EncoderSpec, Precision
+from storage.errors import InputError
 from storage.frames.sources import Frame
+from storage.plugins import PLUGIN
 
 # At 224 px. On a CPU, small batches keep the activations in the cache.
-_BATCH_SIZES = {"cpu": 4, "mps": 32, "cuda": 128}
-_DECODERS = {"cpu": 1, "mps": 4, "cuda": 12}
+_BATCH_SIZES = {"cpu": 2, "mps": 32, "cuda": 128}
+_DECODERS = {"mps": 4, "cuda": 12}
+_LEAST_TRACED_SIZE = 96  # Smaller pictures are encoded sooner than a network is traced.
 
-
-class Normalise(nn.Module):
-    """Normalises pixels in [0, 1] with the checkpoint's mean and standard deviation."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, spec: EncoderSpec) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.tensor(spec.mean).view(-1, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(spec.std).view(-1, 1, 1), persistent=False)
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        return (pixels - self.mean) / self.std
-
-
-def load_network(spec: EncoderSpec, file: Path) -> nn.Sequential:
-    """Build the normalisation, the backbone and, if the encoder has one, the projection."""
-    weights = read_weights(file)
-    if hash_tensors(weights) != spec.weights:
-        raise DamagedError(f"{file} is damaged, or has been replaced: it holds other weights.")
-    try:
-        network = nn.Sequential(Normalise(spec), build_backbone(spec, weights))
-    except MisfitError as error:
-        raise InputError(f"{file}: {error}") from None
-    if spec.projection:
-        own = {
-            n.removeprefix(PROJECTION): w for n, w in weights.items() if n.startswith(PROJECTION)
-        }
-        network.append(Projection(own["0.weight"].shape[1]))
-        network[-1].load_state_dict(own)
-    return network
-
-
-def load_frozen(spec: EncoderSpec, file: Path) -> nn.Module:
-    """Build one of an encoder's networks for inference, with `spec.layers` as its output."""
-    network = load_network(spec, file).eval().requires_grad_(False)
-    if spec.precision == "bfloat16":
-        _keep_first_block_exact(network[1])
-    if spec.layers != OUTPUT:
-        network[1] = MiddleLayers(network[1], spec.layers)
-        try:
-            network(torch.zeros(1, 3, spec.image_size, spec.image_size))
-        except (AssertionError, AttributeError, IndexError, TypeError) as error:
-            raise InputError(
-                f"{spec.model} cannot give the layers {list(spec.layers)} ({error}). "
-                "Change `layers` in the feature set's settings."
-            ) from None
-    return network
-
-
-def _keep_first_block_exact(backbone: nn.Module) -> None:
-    """Compute a ResNet's first layers in float32, since later layers amplify rounding errors.
-
-    These layers are a twelfth of ResNet-50's arithmetic. Keeping them exact raises the lowest
-    cosine similarity to the float32 embeddings from 0.996 to 0.9997.
-    """
-    from timm.models import ResNet
-
-    def exactly(forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        with autocast(x.device, "float32"):
-            return forward(x)
-
-    if isinstance(backbone, ResNet):
-        for layer in map(backbone.get_submodule, ("conv1", "layer1.0")):
-            layer.forward = partial(exactly, layer.forward)
+Stage = Callable[[Tensor], Tensor]
 
 
 class Encoder:
     """One or more frozen networks that map frames to embeddings.
 
     The networks' outputs are concatenated, and averaged over `spec.turns` rotations of the frame.
+    On a CPU they run as OpenVINO graphs if they can, and each of torch's threads takes its own batch.
     """
 
-    def __init__(self, spec: EncoderSpec, files: Sequence[Path], device: torch.device) -> None:
-        """Load the networks. `files` holds the weights of each of `spec.networks`."""
-        self.spec, self.device = spec, device
+    def __init__(
+        self,
+        spec: EncoderSpec,
+        files: Sequence[Path],
+        device: torch.device,
+        *,
+        graphs: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        """Load the networks. `files` holds the weights of each of `spec.networks`.
+
+        `graphs` are those of an earlier encoder of the same networks, and save tracing them again.
+        """
+        self.spec, self.device, self._threads = spec, device, torch.get_num_threads()
+        work = spec.turns * (spec.image_size / 224) ** 2
+        self._batch_size = math.ceil(_BATCH_SIZES[device.type] / work)
+        self.graphs: dict[str, np.ndarray] = {}
+        """The arrays of the graphs that it runs, by network and stage."""
         self._networks = [
-            load_frozen(network, file).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-            for network, file in zip(spec.networks, files, strict=True)
+            self._load(number, file, graphs or {})
+            for number, file in zip(range(len(spec.networks)), files, strict=True)
         ]
 
     @torch.inference_mode()
@@ -111,30 +63,103 @@ class Encoder:
         if turns > 1:
             turned = torch.cat([shown.rot90(4 // turns * turn, (2, 3)) for turn in range(turns)])
             shown = turned.contiguous(memory_format=torch.channels_last)
-        with autocast(self.device, self.spec.precision):
-            outputs = [network(shown).float() for network in self._networks]
+        with exact_float32(self.device, self.spec.precision):
+            outputs = [_through(stages, shown) for stages in self._networks]
         return torch.cat(outputs, dim=1).unflatten(0, (turns, -1)).mean(0)
 
     def encode(
         self, frames: Sequence[Frame], retouch: Retouch | None = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield embeddings and colour histograms, a batch at a time."""
-        work = self.spec.turns * (self.spec.image_size / 224) ** 2
-        size = math.ceil(_BATCH_SIZES[self.device.type] / work)
+        size, is_cpu = self._batch_size, self.device.type == "cpu"
         batches = [frames[start : start + size] for start in range(0, len(frames), size)]
         decoded = decode_batches(
             batches,
             self.spec,
             size=self.spec.image_size,
-            threads=_DECODERS[self.device.type],
+            threads=_DECODERS.get(self.device.type, self._threads),
             retouch=retouch,
         )
-        for batch, pixels in zip(batches, decoded, strict=True):
-            pixels = pixels.to(self.device)
-            embeddings = self.embed(pixels).numpy(force=True)
+        encoded = map_ahead(self._encoded, decoded, threads=self._threads if is_cpu else 1)
+        for batch, (embeddings, colours) in zip(batches, encoded, strict=True):
             if not (finite := np.isfinite(embeddings).all(1)).all():
                 raise InputError(
                     f"{self.spec.model} gives values that are not finite for "
                     f"{batch[finite.argmin()].path}. Check its weights, or set precision: float32."
                 )
-            yield embeddings, colour_histograms(pixels).numpy(force=True)
+            yield embeddings, colours
+
+    def _encoded(self, pixels: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        pixels = pixels.to(self.device)
+        return self.embed(pixels).numpy(force=True), colour_histograms(pixels).numpy(force=True)
+
+    def _load(self, number: int, file: Path, known: Mapping[str, np.ndarray]) -> list[Stage]:
+        spec, modules = self.spec.networks[number], None
+        if self.device.type == "cpu" and is_traced(self.spec):
+            try:
+                graphs = _graphs_in(known, number)
+                if not graphs:
+                    modules = load_frozen(spec, file)
+                    graphs = _traced(modules, self._example())
+                stages = zip(graphs, _precisions(spec, len(graphs)), strict=True)
+                compiled: list[Stage] = [CompiledGraph(*stage, self._threads) for stage in stages]
+            except InputError:
+                raise
+            except Exception as error:  # noqa: BLE001  Tracing fails in many ways.
+                logging.getLogger(__name__).info("%s runs in torch: %s", spec.model, error)
+            else:
+                for stage, graph in enumerate(graphs):
+                    self.graphs |= {f"{number}.{stage}.{n}": a for n, a in graph._asdict().items()}
+                return compiled
+        modules = modules or load_frozen(spec, file)
+        return [
+            partial(_call, module.to(self.device, memory_format=torch.channels_last), precision)  # type: ignore[call-overload]
+            for module, precision in zip(modules, _precisions(spec, len(modules)), strict=True)
+        ]
+
+    def _example(self) -> Tensor:
+        size, count = self.spec.image_size, self._batch_size * self.spec.turns
+        return torch.rand(count, 3, size, size, generator=torch.Generator().manual_seed(0))
+
+
+def is_traced(spec: EncoderSpec) -> bool:
+    """Return whether a CPU runs this encoder as graphs.
+
+    A plug-in's code may branch on its input, which a trace would miss.
+    """
+    has_plugin = any(network.model.startswith(PLUGIN) for network in spec.networks)
+    return spec.image_size >= _LEAST_TRACED_SIZE and spec.precision != "float16" and not has_plugin
+
+
+def _graphs_in(arrays: Mapping[str, np.ndarray], number: int) -> list[Graph]:
+    stages = sorted({name.rpartition(".")[0] for name in arrays if name.startswith(f"{number}.")})
+    return [Graph(*(arrays[f"{stage}.{name}"] for name in Graph._fields)) for stage in stages]
+
+
+@torch.no_grad()
+def _traced(modules: Sequence[nn.Module], example: Tensor) -> list[Graph]:
+    """Trace each stage, and raise unless its graph gives what torch gives on another input."""
+    graphs = []
+    for module in modules:
+        graphs.append(Graph.of(module, example))
+        other = example[:1].flip(-1)
+        found, expected = CompiledGraph(graphs[-1], "float32", 1)(other), module(other)
+        if not (found - expected).norm() <= 1e-3 * expected.norm():
+            raise ValueError("its graph gives other values")
+        example = expected.expand(len(example), *expected.shape[1:]).contiguous()
+    return graphs
+
+
+def _precisions(spec: EncoderSpec, stages: int) -> list[Precision]:
+    return ["float32" if stage < stages - 1 else spec.precision for stage in range(stages)]
+
+
+def _call(module: nn.Module, precision: Precision, values: Tensor) -> Tensor:
+    with autocast(values.device, precision):
+        return module(values).float()
+
+
+def _through(stages: Sequence[Stage], values: Tensor) -> Tensor:
+    for stage in stages:
+        values = stage(values)
+    return values

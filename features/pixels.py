@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from storage.frames.boxes import crop_around, fitted_box
 from storage.frames.field_of_view import cropped, masked
 from storage.frames.sources import Frame, FrameReader
 
+R = TypeVar("R")
 Retouch = Callable[[Frame, Image.Image], Image.Image]
 """Changes a frame's picture before anything else is done to it."""
 
@@ -60,6 +62,26 @@ def decode_batches(
             if len(ahead) > 2:
                 yield collect(ahead.popleft())
         yield from map(collect, ahead)
+
+
+def map_ahead(
+    work: Callable[[Tensor], R], batches: Iterable[Tensor], *, threads: int
+) -> Iterator[R]:
+    """Like `map`, but each batch is worked on by one of several threads, which uses one core."""
+    if threads == 1:
+        yield from map(work, batches)
+        return
+    before = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            ahead: deque[Future[R]] = deque()
+            for batch in batches:
+                ahead.append(pool.submit(work, batch))
+                if len(ahead) > 2 * threads:
+                    yield ahead.popleft().result()
+            yield from (done.result() for done in ahead)
+    finally:
+        torch.set_num_threads(before)  # Threads that start later would inherit the pool's setting.
 
 
 def as_shown(pixels: Tensor, spec: EncoderSpec) -> Tensor:

@@ -7,7 +7,6 @@ from prefect.artifacts import create_table_artifact
 from pydantic import Field
 
 from flows.runtime.declarations import artifact_key, pipeline_flow
-from flows.runtime.progress import warn
 from miv.review.referral import ReferralRule
 from storage.workspace.outputs import check_output
 
@@ -57,6 +56,4 @@ def identify(
     )
     rows = found.counts.astype(object).where(found.counts.notna(), None).to_dict("records")
     create_table_artifact(rows, artifact_key("counts", folder.name), "Unique polyps per patient")
-    for warning in found.warnings:
-        warn(warning)
     return folder

@@ -12,7 +12,7 @@ from torch import Tensor
 from features.backbones import PROJECTION, backbone_weights
 from features.checkpoints import Checkpoint
 from features.devices import autocast, native_precision
-from features.encoder import load_network
+from features.networks import load_network
 from features.pixels import as_shown, decode_batches
 from features.pretraining.simclr import Schedule, make_optimiser, nt_xent
 from features.pretraining.views import draw_views

@@ -1,8 +1,8 @@
 """The commands that use a trained matcher."""
 
-from importlib import import_module
+import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -30,27 +30,30 @@ def identify(
     ] = ReferralRule.polyps,
 ) -> None:
     """Count each patient's unique polyps, and write a page to review the groups."""
-    from flows.runtime.api import prefect_api
     from storage.cohorts.cohort import read_detections
-    from storage.workspace.matchers import MatcherFiles
+    from storage.workspace.outputs import check_output
 
-    # Validate the inputs first, so that an error does not wait for the server to start.
-    ReferralRule(referral_size, referral_polyps)
-    source, files = read_detections(detections).source, MatcherFiles.open(matcher.absolute())
-    with prefect_api(meanwhile=lambda: import_module("flows.matching.matcher")):
+    # The quick checks come first, so that an error does not wait for torch to be imported.
+    referral, folder = ReferralRule(referral_size, referral_polyps), check_output("result", out)
+    asked: dict[str, Any] = {
+        "detections": str(read_detections(detections).source),
+        "matcher": str(matcher.absolute()),
+        "hidden_share": hidden_share,
+        "device": device,
+        "skip_unreadable": skip_unreadable,
+        "min_confidence": min_confidence,
+    }
+    if os.environ.get("PREFECT_API_URL"):  # Only a server that the user names records the run.
         from flows.identify import identify
+        from flows.runtime.api import prefect_api
 
-        folder = identify(
-            str(source),
-            str(files.folder),
-            str(out.absolute()),
-            hidden_share,
-            device,
-            skip_unreadable,
-            min_confidence,
-            referral_size,
-            referral_polyps,
-        )
+        with prefect_api():
+            rule = {"referral_size": referral_size, "referral_polyps": referral_polyps}
+            identify(out=str(folder), **asked, **rule)  # type: ignore[call-overload]
+    else:
+        from flows.steps.identifying import identify_into
+
+        identify_into(folder, **asked, referral=referral)
     terminal.show_counts(folder)
     terminal.show_files(
         Counts=folder / "counts.csv", Polyps=folder / "polyps.csv", Review=folder / "review.html"

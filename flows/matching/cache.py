@@ -3,7 +3,7 @@
 They are patient data, and so lie in the result's folder and nowhere else.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,7 +24,7 @@ class EmbeddingCache:
     """The encoder's fingerprint."""
     earlier: dict[str, np.ndarray] = field(default_factory=dict)
     used: dict[str, np.ndarray] = field(default_factory=dict)
-    """What this run asked for. Only that is written, so a result holds no other patient's data."""
+    """Those of this run's input. Only that is written, so a result holds no other patient's data."""
 
     def load(self, result: Path) -> None:
         """Take over an earlier result's embeddings, if they are whole and this encoder's."""
@@ -33,11 +33,14 @@ class EmbeddingCache:
             if record["encoder"] == self.encoder:
                 self.earlier |= zip(record["pictures"], arrays["embedding"], strict=True)
 
-    def missing(self, pictures: Iterable[str]) -> list[str]:
+    def keep(self, pictures: Iterable[str]) -> None:
+        """Carry these pictures' earlier embeddings over, whether or not this run reads them."""
+        self.used |= {name: self.earlier[name] for name in pictures if name in self.earlier}
+
+    def missing(self, pictures: Collection[str]) -> list[str]:
         """Note that these pictures are needed, and return those that must still be encoded."""
-        wanted = [name for name in pictures if name not in self.used]
-        self.used |= {name: self.earlier[name] for name in wanted if name in self.earlier}
-        return [name for name in wanted if name not in self.used]
+        self.keep(pictures)
+        return [name for name in pictures if name not in self.used]
 
     def save(self, result: Path) -> None:
         if self.used:

@@ -16,7 +16,7 @@ from miv.counting.fitting.calibration import (
     calibrate_on_boxes,
 )
 from miv.counting.fitting.examinations import Labelled, one_thread
-from miv.counting.tables import needed_rows
+from miv.counting.tables import compared_rows
 from storage.cohorts.cohort import blank_notices, keys_of, read_cohort, read_detections
 from storage.cohorts.columns import BLANK, KEYS
 from storage.errors import InputError
@@ -42,9 +42,11 @@ def calibrate(
     if frames.empty:
         raise InputError(f"{source} has no frame that shows anything, so nothing can be learned.")
 
-    if not labelled:
+    if given.has_ids and not labelled:
         patients = frames.groupby("patient_id")
-        frames = pd.concat([own.iloc[np.sort(needed_rows(own))] for _, own in patients])
+        frames = pd.concat(
+            [own.iloc[np.sort(compared_rows(own, parts.rule))] for _, own in patients]
+        )
     embeddings = parts.embed_all(frames)
     with one_thread():
         if labelled:
@@ -83,6 +85,7 @@ def _write(
         folder,
         description.model_dump(mode="json"),
         encoders=files.encoders,
+        graphs=files.graphs(),
         head=files.head(),
         site=rule.site.to_arrays(),
         seen=np.r_[files.seen(), short_hashes(frames["frame_hash"])],

@@ -16,7 +16,7 @@ from features.settings import EncoderSpec
 from miv.counting.fitting.examinations import Labelled
 from miv.counting.guard import Guard
 from miv.counting.rule import APPEARANCE, Rule
-from miv.counting.site import Site
+from miv.counting.site import Altered, Site
 from miv.counting.thresholds import Scoring
 from miv.design.design import Design
 from miv.heads.platt import PlattScaling
@@ -42,9 +42,11 @@ class TrainingData(_Record):
     patients_with_several_polyps: int
     is_labelled: bool = True
     """If not, the numbers of polyps above count runs of boxes."""
+    altered_frames: int = 0
+    """How many rows were encoded again softer, sharper or narrower, for the whitening."""
 
     @classmethod
-    def of(cls, design: Design, cohort: Labelled) -> Self:
+    def of(cls, design: Design, cohort: Labelled, altered: Altered | None) -> Self:
         validation, test = design.validation_polyps, design.polyps_in(TEST)
         return cls(
             folds=len(design.folds),
@@ -54,6 +56,7 @@ class TrainingData(_Record):
             test_polyps=len(test),
             patients_with_several_polyps=cohort.several(validation),
             is_labelled=not cohort.is_guessed,
+            altered_frames=len(altered.rows) if altered else 0,
         )
 
 

@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 import torch
 
-from features.settings import EncoderSpec
+from features.encoder import is_traced
 from flows.matching.description import Description, Figures, TrainingData
 from flows.matching.model_card import render_model_card
-from flows.planning.encoders import holds_weights
+from flows.matching.retouching import StudyEncoder, altered_rows
 from miv.counting.fitting.evaluation import fit_and_test_rule
 from miv.counting.fitting.examinations import Labelled
+from miv.counting.fitting.study import LEARNED_POOLINGS
 from miv.counting.rule import Rule
 from miv.heads.interface import Head
 from miv.heads.loading import load_head
 from miv.results.study import Results
 from miv.results.verification import out_of_fold_scaling
 from miv.settings import ENOUGH_PATIENTS
-from storage.errors import DamagedError
 from storage.files.identity import as_record
 from storage.files.layout import Workspace
 from storage.workspace.fits import load_weights
@@ -45,7 +45,7 @@ def prepare_chosen(
     embeddings: np.ndarray,
     *,
     study: str,
-    encoder: EncoderSpec,
+    encoder: StudyEncoder,
     fits: Mapping[int, str],
     hidden_share: float,
 ) -> Chosen:
@@ -55,14 +55,15 @@ def prepare_chosen(
         fold: load_head(model.head, load_weights(workspace, key), values.device)
         for fold, key in fits.items()
     }
+    altered = altered_rows(encoder, results) if model.head.pooling in LEARNED_POOLINGS else None
     rule, figures = fit_and_test_rule(
-        results, heads, values, views=encoder.views, hidden_share=hidden_share
+        results, heads, values, views=encoder.spec.views, altered=altered, hidden_share=hidden_share
     )
-    data = TrainingData.of(design, Labelled.of(results.frames))
+    data = TrainingData.of(design, Labelled.of(results.frames), altered)
     description = Description(
         study=study,
         features=model.features,
-        encoder=encoder,
+        encoder=encoder.spec,
         head=model.head,
         exemplars=design.settings,
         verification=out_of_fold_scaling(design, model),
@@ -76,28 +77,22 @@ def prepare_chosen(
     return Chosen(heads[model.best_fold], rule, description, figures.tallies)
 
 
-def export_matcher(workspace: Workspace, results: Results, chosen: Chosen, folder: Path) -> None:
+def export_matcher(encoder: StudyEncoder, results: Results, chosen: Chosen, folder: Path) -> None:
     """Write the chosen model as a matcher."""
-    encoder, frames = as_record(chosen.description.encoder), results.frames
-    _check_weights(workspace, chosen.description.encoder)
+    workspace, record, frames = encoder.workspace, as_record(encoder.spec), results.frames
+    encoder.check_weights()
     test_patients = frames["patient_id"].iloc[results.design.polyps_in(TEST).rows]
     seen = frames.loc[~frames["patient_id"].isin(test_patients), "frame_hash"]
     write_matcher(
         folder,
         chosen.description.model_dump(mode="json"),
-        encoders=workspace.encoder_files(encoder),
+        encoders=workspace.encoder_files(record),
+        graphs=encoder.loaded.graphs if is_traced(encoder.spec.in_precision("float32")) else {},
         head=chosen.head.to_arrays(),
         site=chosen.rule.site.to_arrays(),
-        seen=short_hashes([*seen, *learned_frames(workspace, encoder)]),
+        seen=short_hashes([*seen, *learned_frames(workspace, record)]),
         card=render_model_card(chosen.description),
     )
-
-
-def _check_weights(workspace: Workspace, encoder: EncoderSpec) -> None:
-    for network in encoder.networks:
-        if not holds_weights(workspace, network.weights):
-            weights = workspace.weights(network.weights)
-            raise DamagedError(f"{weights} is missing or damaged. Run `miv run` to restore it.")
 
 
 def _warnings(data: TrainingData) -> list[str]:

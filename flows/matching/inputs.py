@@ -25,7 +25,9 @@ def checked_detections(
     opened = listed.hashed(skip_unreadable=skip_unreadable)
     if opened.unreadable:
         refuse(
-            list((_lost_detections if opened.has_ids else _lost_boxes)(listed.frames, opened)),
+            list(
+                _lost_detections(opened) if opened.has_ids else _lost_boxes(listed.frames, opened)
+            ),
             "Skipping it could hide a polyp. Replace a frame, or remove its rows yourself.",
         )
     return opened
@@ -54,7 +56,7 @@ def _confident(listed: Cohort, least: float) -> Cohort:
     return replace(listed, frames=frames[~low], warnings=(*listed.warnings, notice))
 
 
-def _lost_detections(_listed: pd.DataFrame, opened: Cohort) -> Iterator[str]:
+def _lost_detections(opened: Cohort) -> Iterator[str]:
     left = set(zip(opened.frames["patient_id"], opened.frames["detection_id"], strict=True))
     lost = {frame[:2]: frame.why for frame in opened.unreadable if frame[:2] not in left}
     for (patient, detection), why in lost.items():

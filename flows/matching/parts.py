@@ -8,14 +8,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from features.devices import choose_device
+from features.devices import choose_device, supported
 from features.encoder import Encoder
 from flows.matching.cache import EmbeddingCache
 from flows.matching.description import Description
-from flows.runtime.progress import progress_bar
+from flows.runtime.progress import progress_bar, warn
 from miv.counting.fitting.examinations import one_thread
 from miv.counting.site import Site
-from miv.counting.tables import CountTables, count_tables, needed_rows
+from miv.counting.tables import CountTables, count_tables, needed_embeddings
 from miv.counting.thresholds import check_share
 from miv.heads.loading import load_head
 from storage.cohorts.cohort import Cohort
@@ -32,13 +32,16 @@ class MatcherParts:
 
     def __init__(self, folder: str | Path, device: str) -> None:
         self.files = MatcherFiles.open(folder)
-        self.description, on = Description.read(self.files), choose_device(device)
-        # Float32 runs everywhere, and gives every machine the same groups.
-        spec = self.description.encoder.in_precision("float32")
-        self._encoder = Encoder(spec, self.files.encoders, on)
-        self.cache = EmbeddingCache(spec.revised().fingerprint)
+        self.description, on = Description.read(self.files), choose_device(device, warn)
         self.head = load_head(self.description.head, self.files.head(), on)
         self.rule = self.description.rule(Site.from_arrays(self.files.site(), on))
+        # Grouping by pairs hangs on single scores, so it gets the same arithmetic on every machine.
+        spec = self.description.encoder
+        spec = spec.in_precision(
+            supported(spec.precision, on) if self.rule.is_learned else "float32"
+        )
+        self._encoder = Encoder(spec, self.files.encoders, on, graphs=self.files.graphs())
+        self.cache = EmbeddingCache(spec.revised().fingerprint)
 
     def hidden_share(self, asked: float | None) -> float:
         """Return the share that the user asked for, or else the matcher's own."""
@@ -73,20 +76,21 @@ class MatcherParts:
         self, checked: Cohort, share: float, advance: Advance = lambda done: None
     ) -> CountTables:
         """Count each patient's polyps. Patients are encoded and scored separately."""
-        rows, tables = checked.frames.groupby("patient_id").indices, []
-        for patient in checked.patients:
-            own = checked.frames.iloc[rows.get(patient, [])]
-            needed = needed_rows(own)
-            advance(len(own) - len(needed))
-            embeddings = self.embed_some(own, needed, advance)
-            with one_thread():
-                tables.append(count_tables(patient, own, embeddings, self.head, self.rule, share))
-        return CountTables.join(tables)
+        rows = checked.frames.groupby("patient_id").indices
+        self.cache.keep(picture_hashes(checked.frames, self._encoder.spec.view).ravel())
+        return CountTables.join(
+            [
+                self._count(patient, checked.frames.iloc[rows.get(patient, [])], share, advance)
+                for patient in checked.patients
+            ]
+        )
 
-    def embed_some(self, frames: pd.DataFrame, places: np.ndarray, advance: Advance) -> Tensor:
-        """Return embeddings (row, width) that are zero except at these places."""
-        shift = self.rule.site.shift
-        embeddings = shift.new_zeros(len(frames), len(shift))
-        if len(places):
-            embeddings[places] = self.embed(frames.iloc[places], advance)
-        return embeddings
+    def _count(
+        self, patient: str, frames: pd.DataFrame, share: float, advance: Advance
+    ) -> CountTables:
+        with one_thread():
+            embeddings = needed_embeddings(
+                frames, self.rule, lambda places: self.embed(frames.iloc[places], advance)
+            )
+            advance(int((~embeddings.any(1)).sum()))
+            return count_tables(patient, frames, embeddings, self.head, self.rule, share)

@@ -59,7 +59,7 @@ def adopt(workspace: Workspace, checkpoint: Checkpoint) -> EncoderSpec:
     """
     for network, file in zip(checkpoint.spec.networks, checkpoint.files, strict=True):
         if not holds_weights(workspace, network.weights):
-            from features.encoder import load_frozen
+            from features.networks import load_frozen
 
             load_frozen(network, file)
             with replacing_file(workspace.weights(network.weights)) as draft:

@@ -73,7 +73,7 @@ def _write_study(
 ) -> None:
     # These take seconds to import, which a study that is up to date need not wait for.
     from flows.matching.export import export_matcher, prepare_chosen
-    from flows.matching.painting import painted_scores
+    from flows.matching.retouching import StudyEncoder, painted_scores
     from miv.report.page import Counting, Provenance, render_report
     from miv.results.predictions import write_predictions
     from miv.results.subgroups import Tested, figures_table, subgroups_of
@@ -84,20 +84,22 @@ def _write_study(
     results = _gather(workspace, record, config)
     model = results.headline
     encoded = read_all(sets[model.features])
+    spec = EncoderSpec.from_record(sets[model.features].provenance["encoder"])
+    encoder = StudyEncoder(workspace, spec)
     chosen = prepare_chosen(
         workspace,
         results,
         encoded.embedding,
         study=name,
-        encoder=EncoderSpec.from_record(sets[model.features].provenance["encoder"]),
+        encoder=encoder,
         fits=dict(enumerate(record.fits[model.features][config.heads.index(model.head)], 1)),
         hidden_share=config.counting.hidden_share,
     )
     warnings = chosen.description.warnings
-    if chosen.description.encoder.model == IMPORTED:
+    if spec.model == IMPORTED:
         warnings = [NO_MATCHER]
     else:
-        export_matcher(workspace, results, chosen, folder / "matcher")
+        export_matcher(encoder, results, chosen, folder / "matcher")
 
     record.write(folder)
     write_table(results.table, folder / "results.csv")
@@ -120,7 +122,7 @@ def _write_study(
         figures, chosen.description.figures.validation, config.counting.hidden_share, warnings
     )
     page = render_report(
-        results, encoded, provenance, counting, painted_scores(workspace, results, chosen)
+        results, encoded, provenance, counting, painted_scores(encoder, results, chosen.head)
     )
     (folder / "report.html").write_text(page, encoding="utf-8")
 

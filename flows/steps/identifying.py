@@ -1,13 +1,12 @@
 """The steps of `identify`: count each patient, and write the tables and the review page."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from flows.matching.cache import CACHE_FILE
 from flows.matching.inputs import checked_detections
 from flows.matching.matcher import Identification, identification
 from flows.matching.parts import MatcherParts
-from flows.runtime.progress import progress_bar
+from flows.runtime.progress import progress_bar, warn
 from miv.counting.tables import CountTables
 from miv.review.briefs import model_briefs
 from miv.review.pages.review import write_review
@@ -31,7 +30,7 @@ def identify_into(
     min_confidence: float | None,
     referral: ReferralRule,
 ) -> Identification:
-    """Count each patient's polyps, and replace `folder` with the result."""
+    """Count each patient's polyps, replace `folder` with the result, and give its warnings."""
     parts = MatcherParts(matcher, device)
     share = parts.hidden_share(hidden_share)
     checked = checked_detections(
@@ -64,7 +63,9 @@ def identify_into(
         tables.frames.to_parquet(draft / "frames.parquet", index=False)
         parts.cache.save(draft)
         faults = write_review(draft / "review.html", result, briefs, thresholds=thresholds)
-    return replace(found, warnings=(*found.warnings, *faults))
+    for warning in (*found.warnings, *faults):
+        warn(warning)
+    return found
 
 
 def _content(tables: CountTables) -> str:

@@ -19,20 +19,21 @@ class Boxes:
     seconds: np.ndarray  # (row,): NaN if unknown.
     segment: np.ndarray  # (row,): the number of the colon's segment, or -1 if unknown.
     blank: np.ndarray  # (row,): whether the frame shows nothing.
+    skipped: np.ndarray  # (row,): whether it was not encoded, and has a key frame's embedding.
 
     @classmethod
     def of(cls, frames: pd.DataFrame) -> "Boxes":
         segments = optional(frames, "segment").astype(str).str.casefold()
+        pictures = optional(frames, "frame_hash", np.arange(len(frames)))
         return cls(
-            picture=pd.factorize(optional(frames, "frame_hash", np.arange(len(frames))), sort=True)[
-                0
-            ],
+            picture=pd.factorize(pictures, sort=True)[0],
             corners=corners_of(frames),
             stream=pd.factorize(streams_of(frames), sort=True)[0],
             frame=frames["frame"].to_numpy(int),
             seconds=optional(frames, SECONDS, np.nan).to_numpy(float),
             segment=pd.factorize(segments.where(segments != ""))[0],
             blank=optional(frames, BLANK, False).to_numpy(bool),
+            skipped=np.zeros(len(frames), dtype=bool),
         )
 
     def __len__(self) -> int:

@@ -13,6 +13,8 @@ from storage.frames.boxes import overlaps
 
 MOST_FRAMES = 8
 """Longer detections are subsampled to this many evenly spaced frames, the presets' largest bag."""
+LEARNED_FRAMES = 4
+"""The same for the learned score, which gains nothing from more."""
 
 TOUCHING_SECONDS = 2.0
 
@@ -60,25 +62,25 @@ class Evidence(NamedTuple):
 
 
 def gather_evidence(
-    boxes: Boxes, detections: Sequence[np.ndarray], *, in_order: bool = False
+    boxes: Boxes, detections: Sequence[np.ndarray], *, most: int, in_order: bool = False
 ) -> Evidence:
     """Gather the evidence on detections, each given by its rows and with a frame that is not blank.
 
     Blank frames are not compared. Nor is a frame that several detections share without boxes: it
     would make them look alike, whichever polyps they show.
 
+    `most` frames of each are compared, and rows that were not encoded only if it has no others.
     `in_order` says that frames are numbered through the recording, so that neighbours can be told.
     """
     shown = [rows[~boxes.blank[rows]] for rows in detections]
     rows = np.concatenate(shown)
     owner = np.repeat(np.arange(len(shown)), [len(own) for own in shown])
     apart, shared = _conflicts(boxes.take(rows), owner)
+    avoided = np.split(shared | boxes.skipped[rows], np.flatnonzero(np.diff(owner)) + 1)
     samples = []
-    for own, is_shared in zip(
-        shown, np.split(shared, np.flatnonzero(np.diff(owner)) + 1), strict=True
-    ):
-        usable = own if is_shared.all() else own[~is_shared]
-        samples.append(usable[evenly_spaced(len(usable), MOST_FRAMES)])
+    for own, is_avoided in zip(shown, avoided, strict=True):
+        usable = own if is_avoided.all() else own[~is_avoided]
+        samples.append(usable[evenly_spaced(len(usable), most)])
     known = boxes.segment[rows] >= 0
     names, segment = np.unique(boxes.segment[rows][known], return_inverse=True)
     segments = np.zeros((len(shown), len(names)), dtype=bool)

@@ -4,17 +4,18 @@ One bad view then cannot keep a polyp apart, as it does under complete linkage. 
 updated when groups merge, so the frames are compared only once.
 """
 
-from collections.abc import Sequence
 from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from miv.counting.evidence import Evidence
+from miv.design.design import evenly_spaced
 
 _BLOCK = 128
 _LONG_GAP, _LONGEST_GAP = 60.0, 7200.0
 _CROP_SLACK = 0.2
+_OWN_WEIGHT, _MOST_RESIDUALS = 3.0, 256
 
 
 class Terms(NamedTuple):
@@ -32,7 +33,7 @@ class Terms(NamedTuple):
     """The log of the smaller group's number of compared frames."""
     larger: Any
     brevity: Any
-    """log(the usual length of detections / their length in this patient), and 0 if they are longer.
+    """log(`Guard.length` / the length of this patient's detections), and 0 if they are longer.
 
     Among long detections a small group is mostly a stray piece. Among brief ones it may be a polyp.
     """
@@ -46,6 +47,27 @@ class Terms(NamedTuple):
     """1 if both have known segments, and none in common."""
 
 
+def adapted(unit: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Whiten one patient's frames again, by how they vary within that patient's own detections.
+
+    This discounts what the training frames could not teach, such as a new capsule's lighting.
+    unit: (view, frame, width), detection after detection, with these `sizes`.
+    """
+    means = np.add.reduceat(unit, np.cumsum(sizes) - sizes, axis=1) / sizes[:, None]
+    varying = np.flatnonzero(np.repeat(sizes > 1, sizes))
+    some = varying[evenly_spaced(len(varying), _MOST_RESIDUALS)]
+    if not len(some):
+        return unit
+    residuals = unit[:, some] - means[:, np.repeat(np.arange(len(sizes)), sizes)[some]]
+    spreads, axes = np.linalg.eigh(residuals @ residuals.mT)
+    spreads = spreads.clip(min=1e-9)
+    # Each row is a principal direction times √spread, which the division below takes out.
+    directions = (axes.mT @ residuals).astype(unit.dtype)
+    change = (((1 + _OWN_WEIGHT * spreads) ** -0.5 - 1) / spreads).astype(unit.dtype)
+    white = unit + (unit @ directions.mT * change[:, None]) @ directions
+    return white / np.linalg.norm(white, axis=-1, keepdims=True).clip(min=1e-12)
+
+
 class Similarities(NamedTuple):
     """The cosines between the frames of each two detections. View 0 is the frame; 1 the crop."""
 
@@ -54,11 +76,10 @@ class Similarities(NamedTuple):
     best: np.ndarray  # (view, detection, detection): the largest.
 
     @classmethod
-    def of(cls, unit: np.ndarray, detections: Sequence[np.ndarray]) -> "Similarities":
-        """Compare detections, each given by its rows of unit: (view, row, width)."""
-        sizes = np.array([len(rows) for rows in detections])
-        frames, starts = unit[:, np.concatenate(detections)], np.cumsum(sizes) - sizes
-        total, best = np.empty((2, len(unit), len(sizes), len(sizes)))
+    def of(cls, frames: np.ndarray, sizes: np.ndarray) -> "Similarities":
+        """Compare detections of these `sizes`. frames: (view, frame, width), of length 1."""
+        starts = np.cumsum(sizes) - sizes
+        total, best = np.empty((2, len(frames), len(sizes), len(sizes)))
         for first in range(0, len(sizes), _BLOCK):
             block, start = slice(first, first + _BLOCK), starts[first]
             cosine = frames[:, start : start + sizes[block].sum()] @ frames.swapaxes(1, 2)

@@ -16,7 +16,7 @@ from miv.design.design import evenly_spaced
 
 _LEAST_LIMIT = 1.5
 _SLACK = 1.3  # The novelty of familiar examinations varies by about this factor.
-_UNSEEN = 0.15  # The shift, on the scale of `_strength`, that can hide in a usual novelty.
+_UNSEEN = 0.07  # The shift, on the scale of `_strength`, that a usual distance may still hold.
 _MOST_SHARED = 0.95
 
 
@@ -35,7 +35,7 @@ class Guard:
     views: tuple[float, ...] = ()
     """`usual` for each view. Only grouping by a learned score uses these, and `length`."""
     length: float = 1.0
-    """The usual length of detections, in compared frames."""
+    """The length, in compared frames, below which a patient's detections count as brief."""
 
     @staticmethod
     def familiar(distances: Sequence[float]) -> tuple[float, float]:
@@ -81,16 +81,11 @@ class Guard:
     def likeness(self, whitened: Whitened, rows: np.ndarray) -> Likeness:
         """Return the cosine of single frames, less what a shift may add. `rows` are not blank."""
         some = rows[evenly_spaced(len(rows), 256)]
-        unit, usual = whitened.unit[:, some], self.views or [self.usual]
+        usual = self.views or [self.usual]
         far = np.log(np.median(whitened.distance[:, some], axis=1).clip(min=1e-12) / usual)
-        between = np.median(unit @ unit.swapaxes(1, 2), axis=(1, 2))
+        between = np.median(whitened.cosines(some, some), axis=(1, 2))
         shared = _cosine(np.minimum(_strength(between), far))[:, None, None]
-
-        def alike(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-            cosine = whitened.unit[:, a] @ whitened.unit[:, b].swapaxes(1, 2)
-            return (cosine - shared) / (1 - shared)
-
-        return alike
+        return lambda a, b: (whitened.cosines(a, b) - shared) / (1 - shared)
 
 
 def _strength(cosine: np.ndarray) -> np.ndarray:

@@ -53,7 +53,7 @@ def count_patient(
     def count(own: Sequence[np.ndarray], partners: int | None) -> Counted:
         compared = Compared.of(
             whitened,
-            gather_evidence(boxes, own, in_order=in_order),
+            gather_evidence(boxes, own, most=rule.most_frames, in_order=in_order),
             None if rule.is_learned else head,
         )
         return _count_block(compared, whitened, rule, share, partners)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from miv.counting.evidence import Evidence, InputKind
-from miv.counting.groupwise import LearnedLinkage, Similarities, Terms
+from miv.counting.evidence import LEARNED_FRAMES, MOST_FRAMES, Evidence, InputKind
+from miv.counting.groupwise import LearnedLinkage, Similarities, Terms, adapted
 from miv.counting.guard import Guard
 from miv.counting.merging import Groups, Merges, agglomerate
 from miv.counting.pairwise import CompleteLinkage, score_pairs
@@ -32,7 +32,9 @@ class Compared(NamedTuple):
         samples = evidence.samples
         distance = np.median(whitened.distance[:, np.concatenate(samples)], axis=1)
         if head is None:
-            return cls(Similarities.of(whitened.unit, samples), distance, evidence)
+            sizes = np.array([len(rows) for rows in samples])
+            unit = adapted(whitened.unit[:, np.concatenate(samples)], sizes)
+            return cls(Similarities.of(unit, sizes), distance, evidence)
         return cls(score_pairs(head, whitened.centred, samples), distance, evidence)
 
     def groups(self, guard: Guard, weights: Terms | None) -> Groups:
@@ -67,6 +69,11 @@ class Rule:
     def is_learned(self) -> bool:
         """Whether it groups by a learned score, and not by its head's pair scores."""
         return self.scorings[APPEARANCE].weights is not None
+
+    @property
+    def most_frames(self) -> int:
+        """How many frames of a detection it compares."""
+        return LEARNED_FRAMES if self.is_learned else MOST_FRAMES
 
     def scoring(self, evidence: Evidence) -> Scoring:
         """Return the scoring that uses the most of this evidence."""

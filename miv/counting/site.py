@@ -17,6 +17,13 @@ _MOST_VALUES, _LEAST_FRAMES = 2_000_000, 1000
 _CROP = "crop."
 
 
+class Altered(NamedTuple):
+    """Some of a cohort's rows, encoded again as other equipment might have shown them."""
+
+    rows: np.ndarray  # (altered,)
+    embeddings: Tensor  # (altered, width)
+
+
 @dataclass(frozen=True)
 class Site:
     """The distribution of a matcher's training embeddings, and a site's offset from it."""
@@ -27,12 +34,21 @@ class Site:
     """(width,): the site's mean embedding minus the training mean. Zero until calibration."""
 
     @classmethod
-    def fit(cls, embeddings: Tensor, polyps: Polyps, *, views: int = 1) -> "Site":
-        """Fit the whitening on a sample of these polyps' frames. embeddings: (row, width)."""
+    def fit(
+        cls, embeddings: Tensor, polyps: Polyps, *, views: int = 1, altered: Altered | None = None
+    ) -> "Site":
+        """Fit the whitening on a sample of these polyps' frames. embeddings: (row, width).
+
+        It also learns to discount the changes in those `altered` rows that belong to these polyps.
+        """
         rows, lengths = sample_frames(polyps, width=embeddings.shape[1] // views)
-        fitted = tuple(
-            fit_whitening(view, lengths) for view in embeddings[rows].chunk(views, dim=1)
-        )
+        changes = embeddings[:0]
+        if altered:
+            changes = (altered.embeddings - embeddings[altered.rows])[
+                np.isin(altered.rows, polyps.rows)
+            ]
+        parts = zip(embeddings[rows].chunk(views, dim=1), changes.chunk(views, dim=1), strict=True)
+        fitted = tuple(fit_whitening(frames, lengths, changes=own) for frames, own in parts)
         return cls(fitted, torch.zeros_like(embeddings[0]))
 
     @classmethod
@@ -66,6 +82,13 @@ class Whitened(NamedTuple):
     centred: Tensor  # (row, width): what a head is given.
     unit: np.ndarray  # (view, row, width): whitened, and of length 1.
     distance: np.ndarray  # (view, row): from the training data, as the mean square after whitening.
+
+    def take(self, rows: np.ndarray) -> "Whitened":
+        return Whitened(self.centred[rows], self.unit[:, rows], self.distance[:, rows])
+
+    def cosines(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """Return the cosines of two lists of rows: (view, a, b)."""
+        return self.unit[:, a] @ self.unit[:, b].swapaxes(1, 2)
 
 
 def sample_frames(polyps: Polyps, *, width: int) -> tuple[np.ndarray, list[int]]:

@@ -1,6 +1,7 @@
 """A patient's result as tables: detections, groups, pairs and the count."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from miv.counting.boxes import Boxes, rows_by_label
 from miv.counting.evidence import gather_evidence
 from miv.counting.guard import Guard
+from miv.counting.keyframes import KeyFrames
 from miv.counting.patient import Counted, count_patient
 from miv.counting.rule import Rule
 from miv.counting.site import Whitened
@@ -73,12 +75,39 @@ class CountTables(NamedTuple):
         )
 
 
-def needed_rows(frames: pd.DataFrame) -> np.ndarray:
-    """Return the places of one patient's rows whose embeddings counting reads."""
+def compared_rows(frames: pd.DataFrame, rule: Rule) -> np.ndarray:
+    """Return the places of the rows by which one patient's given detections are compared."""
     boxes = Boxes.of(frames)
-    if (frames["detection_id"] == "").any() or boxes.blank.all():
-        return np.flatnonzero(~boxes.blank)
-    return np.concatenate(gather_evidence(boxes, _shown(frames, boxes)).samples)
+    return np.concatenate(
+        gather_evidence(boxes, _shown(frames, boxes), most=rule.most_frames).samples
+    )
+
+
+def needed_embeddings(
+    frames: pd.DataFrame, rule: Rule, embed: Callable[[np.ndarray], Tensor]
+) -> Tensor:
+    """Encode those of one patient's rows that counting reads. The others are left at zero.
+
+    `embed` returns the embeddings of the rows at the given places.
+    """
+    embeddings = rule.site.shift.new_zeros(len(frames), len(rule.site.shift))
+    boxes = Boxes.of(frames)
+
+    def fill(places: np.ndarray) -> None:
+        if len(places):
+            embeddings[places] = embed(places)
+
+    if boxes.blank.all():
+        return embeddings
+    if (frames["detection_id"] != "").all():
+        fill(compared_rows(frames, rule))
+    elif rule.is_learned:
+        keys = KeyFrames.of(boxes)
+        fill(first := np.flatnonzero(keys.is_key & ~boxes.blank))
+        fill(keys.doubtful(boxes, rule.guard.likeness(rule.site.whitened(embeddings), first)))
+    else:
+        fill(np.flatnonzero(~boxes.blank))
+    return embeddings
 
 
 def find_detections(frames: pd.DataFrame, whitened: Whitened, guard: Guard) -> pd.DataFrame:
@@ -101,7 +130,7 @@ def count_tables(
 ) -> CountTables:
     """Count one patient's polyps, from rows that are sorted by key. There may be no rows.
 
-    embeddings: (row, width), of which only the `needed_rows` must be filled.
+    embeddings: (row, width), of which only the `needed_embeddings` must be filled.
     """
     count = {"patient_id": patient, "detections": 0, "polyps": 0, "polyps_low": 0, "polyps_high": 0}
     count |= {"novelty": np.nan, "unfamiliar": False}
@@ -110,8 +139,12 @@ def count_tables(
         frames = frames.assign(group_id=0, **{QUALITY: 0.0})
         return CountTables(frames, counts=pd.DataFrame([count]), thresholds=None, **tables)
 
-    boxes, whitened, counted = Boxes.of(frames), rule.site.whitened(embeddings), None
-    is_formed = bool((frames["detection_id"] == "").any())
+    boxes, is_encoded = Boxes.of(frames), embeddings.any(1).numpy(force=True)
+    if is_formed := bool((frames["detection_id"] == "").any()):
+        boxes = replace(boxes, skipped=~is_encoded)
+        sources = np.where(is_encoded, np.arange(len(boxes)), KeyFrames.of(boxes).stand_in)
+        embeddings = embeddings[sources]
+    whitened, counted = rule.site.whitened(embeddings), None
     frames = find_detections(frames, whitened, rule.guard)
     ids, shown = frames["detection_id"].to_numpy(), _shown(frames, boxes)
     names = pd.Index(sorted(set(ids), key=natural_order), dtype=str)
@@ -142,9 +175,7 @@ def count_tables(
     for name, own in columns.items():
         table = pd.DataFrame(own).assign(patient_id=patient).astype({"patient_id": str})
         tables[name] = table[_COLUMNS[name].split()]
-    quality = _quality(
-        frames, whitened, group_id[detection], is_encoded=embeddings.any(1).numpy(force=True)
-    )
+    quality = _quality(frames, whitened, group_id[detection], is_encoded=is_encoded)
     frames = frames.assign(group_id=group_id[detection], **{QUALITY: quality})
     frames = frames.iloc[np.argsort(detection, kind="stable")]
     return CountTables(

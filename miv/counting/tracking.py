@@ -17,14 +17,13 @@ COPY_OVERLAP = 0.5
 """Two boxes in one frame with this intersection over union show one polyp. With less, two."""
 MOST_MISSED = 3
 """The frames that a detector may miss in a detection; more if they take `_MOST_SECONDS`."""
+LEAST_OVERLAP = 0.3
+"""Boxes in neighbouring frames that overlap less than this count as having moved."""
 
 _MOST_SECONDS = 0.5
 _MOST_STEP = 30
-_LEAST_OVERLAP = 0.3
 _OVERLAP_WEIGHT = 0.15
-_ALIKE = (
-    0.24  # About one pair of different polyps in twenty-five reaches it, and 95% of neighbours.
-)
+_ALIKE = 0.24  # About 4% of pairs of different polyps reach it, and 95% of neighbours.
 _SAME_CROP, _CROP_SLACK = 0.3, 0.2
 _LONGEST_RUN = 7
 
@@ -47,12 +46,12 @@ def link_boxes(boxes: Boxes, likeness: Likeness | None) -> np.ndarray:
                 continue
             copies = _near_copies(boxes, rows)
             new = np.array([rows[0] for rows in copies])
-            last = last[_is_near(boxes, last, new[0])]
-            links = dict(_links(boxes, last, new, likeness))
+            last = last[is_near(boxes, last, new[0])]
+            linked = dict(links(boxes, last, new, likeness))
             for place, rows in enumerate(copies):
-                detection[rows] = detection[last[links[place]]] if place in links else count
-                count += place not in links
-            last = np.r_[np.delete(last, list(links.values())), new]
+                detection[rows] = detection[last[linked[place]]] if place in linked else count
+                count += place not in linked
+            last = np.r_[np.delete(last, list(linked.values())), new]
         count = _attach_blanks(boxes, own, detection, count)
     numbers = np.empty_like(detection)
     numbers[order] = pd.factorize(detection[order])[0]
@@ -83,20 +82,21 @@ def _near_copies(boxes: Boxes, rows: np.ndarray) -> list[np.ndarray]:
     return [rows[own] for own in sets]
 
 
-def _is_near(boxes: Boxes, rows: np.ndarray, row: int) -> np.ndarray:
+def is_near(boxes: Boxes, rows: np.ndarray, row: int | np.ndarray) -> np.ndarray:
+    """Return whether so few frames lie between these rows that a detection may go on."""
     step = np.abs(boxes.frame[row] - boxes.frame[rows])
     soon = np.abs(boxes.seconds[row] - boxes.seconds[rows]) <= _MOST_SECONDS
     return (step <= MOST_MISSED + 1) | (soon & (step <= _MOST_STEP))
 
 
-def _links(
+def links(
     boxes: Boxes, last: np.ndarray, new: np.ndarray, likeness: Likeness | None
 ) -> Iterator[tuple[int, int]]:
     """Yield the best one-to-one links, as places in `new` and in `last`."""
     if not len(last):
         return
     overlap = overlaps(boxes.corners[new, None], boxes.corners[last])
-    allowed = ~(overlap < _LEAST_OVERLAP)  # Also where a row has no box.
+    allowed = ~(overlap < LEAST_OVERLAP)  # Also where a row has no box.
     affinity = 2 + np.nan_to_num(overlap) + 0.1 / (boxes.frame[new[0]] - boxes.frame[last])
     if likeness is None:
         allowed |= allowed.size == 1
@@ -122,7 +122,7 @@ def _attach_blanks(boxes: Boxes, rows: np.ndarray, detection: np.ndarray, count:
     frames = [_near_copies(boxes, rows[own]) for own in rows_by_label(boxes.frame[rows])]
     for ordered, may_start in ((frames, False), (frames[::-1], False), (frames, True)):
         for before, sets in zip([[], *ordered], ordered, strict=False):
-            near = [detection[s[0]] for s in before if _is_near(boxes, s[:1], sets[0][0])[0]]
+            near = [detection[s[0]] for s in before if is_near(boxes, s[:1], sets[0][0])[0]]
             free = [
                 number for number in near if number not in [-1, *(detection[s[0]] for s in sets)]
             ]

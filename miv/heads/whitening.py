@@ -6,18 +6,25 @@ import torch
 from torch import Tensor
 
 _HALF_TRUST = 100  # Frames.
+_CHANGES_WEIGHT = 0.6
 
 
-def fit_whitening(frames: Tensor, lengths: list[int]) -> dict[str, Tensor]:
+def fit_whitening(
+    frames: Tensor, lengths: list[int], *, changes: Tensor | None = None
+) -> dict[str, Tensor]:
     """Fit a whitening that standardises the channels, then multiplies by (I + C / c)^(-1/2).
 
     C is the within-polyp covariance, and c its mean eigenvalue. frames: (frame, width), polyp after
-    polyp, with these `lengths`.
+    polyp, with these `lengths`. changes: (any, width), further differences to discount, which
+    are added to C.
     """
     centre, variance = frames.mean(0), frames.var(0)
     scale = (variance + 1e-3 * variance.median() + 1e-12).sqrt()  # Some channels are dead.
     polyps = ((frames - centre) / scale).split(lengths)
     within = torch.cat([polyp - polyp.mean(0) for polyp in polyps]).cpu()
+    if changes is not None and changes.any():
+        added = (changes / scale).cpu()
+        within = torch.cat([within, added * within.norm() / added.norm() * _CHANGES_WEIGHT**0.5])
     if len(within) > within.shape[1]:
         spreads, directions = torch.linalg.eigh(within.T @ within)
     else:

@@ -17,14 +17,15 @@ from storage.files.identity import fingerprint, hash_file
 
 _RECORD, _CARD = "matcher.json", "MODEL_CARD.md"
 _HEAD, _SITE, _SEEN = "head.safetensors", "site.safetensors", "training_frames.safetensors"
+_GRAPHS = "graphs.safetensors"
 
 
 @dataclass(frozen=True)
 class MatcherFiles:
     """A verified matcher folder. `identity` is a hash of its description and files.
 
-    A study that is run again replaces the folder. So the small files are kept as they were checked,
-    and an encoder's weights are checked again whenever they are loaded or copied.
+    A study that is run again replaces the folder. So files are kept as they were checked, except
+    an encoder's weights, which are checked again whenever they are loaded or copied.
     """
 
     folder: Path
@@ -51,11 +52,13 @@ class MatcherFiles:
         again = "Copy the matcher again, or export it again with `miv report`."
         if fingerprint(description, files) != record.get("checksum"):
             raise DamagedError(f"{folder / _RECORD} is damaged: it fails its checksum. {again}")
-        present = [name for name in _file_names(record["description"]) if (folder / name).is_file()]
-        arrays = {n: (folder / n).read_bytes() for n in (_HEAD, _SITE, _SEEN) if n in present}
+        names = _file_names(record["description"], has_graphs=_GRAPHS in record["files"])
+        present = [name for name in names if (folder / name).is_file()]
+        kept = (_HEAD, _SITE, _SEEN, _GRAPHS)
+        arrays = {name: (folder / name).read_bytes() for name in kept if name in present}
         found = {name: hashlib.sha256(data).hexdigest() for name, data in arrays.items()}
         found |= {name: hash_file(folder / name) for name in present if name not in found}
-        for name in _file_names(record["description"]):
+        for name in names:
             if found.get(name) == record["files"][name]:
                 continue
             if read_record("matcher", folder / _RECORD) != record:
@@ -85,12 +88,17 @@ class MatcherFiles:
         """Return the head's weights."""
         return load(self._arrays[_HEAD])
 
+    def graphs(self) -> dict[str, np.ndarray]:
+        """Return the encoder as graphs for a CPU, if the matcher has them."""
+        return load(self._arrays[_GRAPHS]) if _GRAPHS in self._arrays else {}
+
 
 def write_matcher(
     folder: Path,
     description: Mapping[str, Any],
     *,
     encoders: Sequence[Path],
+    graphs: Mapping[str, np.ndarray],
     head: Mapping[str, np.ndarray],
     site: Mapping[str, np.ndarray],
     seen: np.ndarray,
@@ -103,8 +111,11 @@ def write_matcher(
         shutil.copyfile(weights, folder / name)
     for name, arrays in {_HEAD: head, _SITE: site, _SEEN: {"hashes": np.unique(seen)}}.items():
         (folder / name).write_bytes(save(dict(arrays)))
+    if graphs:
+        (folder / _GRAPHS).write_bytes(save(dict(graphs)))
     (folder / _CARD).write_text(card, encoding="utf-8")
-    files = {name: hash_file(folder / name) for name in _file_names(description)}
+    names = _file_names(description, has_graphs=bool(graphs))
+    files = {name: hash_file(folder / name) for name in names}
     if copy_of and any(files[name] != copy_of.hashes[name] for name in _encoder_names(description)):
         raise InputError(f"{copy_of.folder} was replaced while it was in use. Run this again.")
     record = {
@@ -129,9 +140,9 @@ def learned_from(folder: Path) -> tuple[str, list[str], list[str]]:
 
 def matcher_files(folder: Path) -> list[Path]:
     """List the files that a matcher consists of, with its record last."""
-    description = read_record("matcher", folder / _RECORD)["description"]
-    names = [*_file_names(description), _CARD, "result.json", _RECORD]
-    return [folder / name for name in names]
+    record = read_record("matcher", folder / _RECORD)
+    names = _file_names(record["description"], has_graphs=_GRAPHS in record["files"])
+    return [folder / name for name in (*names, _CARD, "result.json", _RECORD)]
 
 
 def short_hashes(frame_hashes: Collection[str]) -> np.ndarray:
@@ -144,5 +155,5 @@ def _encoder_names(description: Mapping[str, Any]) -> list[str]:
     return ["encoder.safetensors", *(f"encoder-{number}.safetensors" for number in joined)]
 
 
-def _file_names(description: Mapping[str, Any]) -> list[str]:
-    return [*_encoder_names(description), _HEAD, _SITE, _SEEN]
+def _file_names(description: Mapping[str, Any], *, has_graphs: bool) -> list[str]:
+    return [*_encoder_names(description), *[_GRAPHS] * has_graphs, _HEAD, _SITE, _SEEN]

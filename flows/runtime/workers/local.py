@@ -13,6 +13,7 @@ from prefect_dask import DaskTaskRunner
 from prefect_dask.client import PrefectDaskClient
 
 from features.settings import Precision
+from flows.runtime.progress import warn
 from flows.runtime.workers.limits import usable_cores, usable_memory
 from flows.runtime.workers.pool import device_precision
 from flows.runtime.workers.settings import Compute
@@ -35,7 +36,7 @@ class LocalPool:
             return False
         from features.devices import choose_device
 
-        return choose_device(self._compute.device).type != "cpu"
+        return choose_device(self._compute.device, warn).type != "cpu"
 
     @cached_property
     def count(self) -> int:
@@ -45,7 +46,7 @@ class LocalPool:
 
     @cached_property
     def precision(self) -> Precision:
-        return device_precision(self._compute.device)
+        return device_precision(self._compute.device if self.has_gpu else "cpu")
 
     def threads(self, *, alone: bool) -> int:
         return max(1, usable_cores() // (1 if alone else self.count))

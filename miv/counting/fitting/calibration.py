@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from miv.counting.boxes import Boxes
-from miv.counting.evidence import MOST_FRAMES
 from miv.counting.fitting.examinations import (
     Labelled,
     Simulated,
@@ -170,7 +169,7 @@ def _adapt(rule: Rule, embeddings: Tensor, cohort: Labelled, polyps: Polyps) -> 
         for patient in np.unique(held.patient):
             sequences = held.where(held.patient == patient).sequences
             real = (find_passages(rows, cohort.boxes, cohort.detection) for rows in sequences)
-            samples = [p[evenly_spaced(len(p), MOST_FRAMES)] for own in real for p in own][
+            samples = [p[evenly_spaced(len(p), rule.most_frames)] for own in real for p in own][
                 :_MOST_DETECTIONS
             ]
             whitened = site.whitened(embeddings[np.concatenate(samples)])

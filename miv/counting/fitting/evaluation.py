@@ -12,6 +12,7 @@ from miv.counting.fitting.figures import counting_figures
 from miv.counting.fitting.imitation import STYLES
 from miv.counting.fitting.study import fit_rule, form_detections
 from miv.counting.rule import Rule
+from miv.counting.site import Altered
 from miv.design.exemplars import Polyps
 from miv.heads.interface import Head
 from miv.heads.platt import PlattScaling
@@ -38,6 +39,7 @@ def fit_and_test_rule(
     embeddings: Tensor,
     *,
     views: int,
+    altered: Altered | None,
     hidden_share: float,
 ) -> tuple[Rule, StudyFigures]:
     """Fit the chosen model's rule on the validation patients, then score it on the test set."""
@@ -52,6 +54,7 @@ def fit_and_test_rule(
             settings=model.head,
             chosen=model.best_fold,
             views=views,
+            altered=altered,
         )
         if cohort.is_guessed:
             polyps = form_detections(cohort.boxes, rule.site, embeddings, polyps)

@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -18,7 +17,13 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from miv.counting.boxes import Boxes, rows_by_label
-from miv.counting.evidence import TOUCHING_SECONDS, Evidence, gather_evidence
+from miv.counting.evidence import (
+    LEARNED_FRAMES,
+    MOST_FRAMES,
+    TOUCHING_SECONDS,
+    Evidence,
+    gather_evidence,
+)
 from miv.counting.fitting.imitation import STYLES, cut_polyp, find_passages
 from miv.counting.rule import Compared
 from miv.counting.site import Site
@@ -132,7 +137,7 @@ class Simulator:
         ]
         links = np.zeros(len(rows), dtype=int)
         for own in sequences if "linked" in self.styles else []:
-            links[own] = link_boxes(boxes.take(own), partial(_cosines, whitened.unit[:, own]))
+            links[own] = link_boxes(boxes.take(own), whitened.take(own).cosines)
         simulated = []
         for patient, own in self._patients(polyps):
             for style in self.styles:
@@ -142,7 +147,10 @@ class Simulator:
                     continue
                 truth = np.repeat(np.arange(len(seen)), [len(own) for own in seen])
                 evidence = gather_evidence(
-                    boxes, [rows for own in seen for rows in own], in_order=style != "real"
+                    boxes,
+                    [rows for own in seen for rows in own],
+                    most=MOST_FRAMES if head else LEARNED_FRAMES,
+                    in_order=style != "real",
                 )
                 owner = polyps.patient[[m for m in members if passages[m]]]
                 is_borrowed = bool((owner != owner[0]).any())
@@ -193,10 +201,6 @@ class Simulator:
         if evidence.gaps is None or not len(self.gaps):
             return evidence._replace(touching=touching, gaps=None)
         return evidence._replace(touching=touching, gaps=np.where(same, evidence.gaps, between))
-
-
-def _cosines(unit: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return unit[:, a] @ unit[:, b].swapaxes(1, 2)
 
 
 def patients_with_several(polyps: Polyps) -> int:

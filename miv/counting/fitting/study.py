@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from statistics import median_low
 
 import numpy as np
@@ -18,7 +19,7 @@ from miv.counting.fitting.weights import fit_weights
 from miv.counting.groupwise import Similarities
 from miv.counting.guard import Guard
 from miv.counting.rule import Rule
-from miv.counting.site import Site, Whitened
+from miv.counting.site import Altered, Site
 from miv.counting.thresholds import Scoring
 from miv.counting.tracking import link_boxes
 from miv.design.design import Design
@@ -35,6 +36,7 @@ _STREAM = 3  # Keeps these random draws apart from the design's.
 _ENOUGH_POLYPS = 120
 _MOST_REPEATS = 8
 _CROWDING = 0.7  # In log odds.
+_BRIEF = 0.8  # Of the usual length of detections.
 
 
 def fit_rule(
@@ -46,6 +48,7 @@ def fit_rule(
     settings: HeadSettings,
     chosen: int,
     views: int = 1,
+    altered: Altered | None = None,
 ) -> tuple[Rule, list[Simulated]]:
     """Fit the rule on out-of-fold examinations, and return both.
 
@@ -58,9 +61,8 @@ def fit_rule(
     """
     polyps, is_learned = design.validation_polyps, settings.pooling in LEARNED_POOLINGS
     views = views if is_learned else 1
-    site = Site.fit(
-        embeddings, polyps if is_learned else design.training_polyps(chosen), views=views
-    )
+    fit_site = partial(Site.fit, embeddings, views=views, altered=altered)
+    site = fit_site(polyps if is_learned else design.training_polyps(chosen))
     known = form_detections(cohort.boxes, site, embeddings, polyps) if cohort.is_guessed else polyps
     enough = len(polyps.per_patient) if cohort.is_guessed else len(polyps)
     repeats = min(math.ceil(_ENOUGH_POLYPS / enough), _MOST_REPEATS) if settings.is_cosine else 1
@@ -76,7 +78,7 @@ def fit_rule(
     for training, held, head in [*folds, *((*fold, None) for fold in again)]:
         head = None if is_learned else head or CosineHead.fit(settings, embeddings, training)
         own = known.where(np.isin(known.patient, held.patient))
-        simulated += simulator.simulate(Site.fit(embeddings, training, views=views), head, own)
+        simulated += simulator.simulate(fit_site(training), head, own)
     return rule_from(site, simulated, cohort, known), simulated
 
 
@@ -86,9 +88,7 @@ def form_detections(boxes: Boxes, site: Site, embeddings: Tensor, runs: Polyps) 
     usual = usual_views(whitened.distance.T)
     guard, boxes, found = Guard(usual[0], 1, views=usual), boxes.take(runs.rows), []
     for patient in rows_by_label(np.repeat(runs.patient, runs.length)):
-        own = Whitened(
-            whitened.centred[patient], whitened.unit[:, patient], whitened.distance[:, patient]
-        )
+        own = whitened.take(patient)
         detection = link_boxes(boxes.take(patient), guard.likeness(own, np.arange(len(patient))))
         linked = [runs.rows[patient[rows]] for rows in rows_by_label(detection)]
         found.append([rows for rows in linked if len(rows) > 1] or linked)
@@ -109,9 +109,7 @@ def rule_from(site: Site, simulated: Sequence[Simulated], cohort: Labelled, poly
         scale = 1 if weights else min(1 / pairs.slope, (guard.identical - guard.unrelated) / 4)
         crowding = _CROWDING * scale
         scored = [one._replace(merges=one.merges.crowded(crowding)) for one in scored]
-        # Complete linkage hangs on single pairs, and a single style has no harder one to cover it.
-        is_steady = weights and len({one.style for one in own}) > 1
-        margin = standard_error(scored, size) * (1 if is_steady else 2)
+        margin = standard_error(scored, size) * _standard_errors(own, is_learned=bool(weights))
         scorings[kind] = Scoring(
             operating_points(scored, margin=margin, patients=cohort.several(polyps)),
             pairs,
@@ -121,6 +119,17 @@ def rule_from(site: Site, simulated: Sequence[Simulated], cohort: Labelled, poly
             cohort.several(polyps),
         )
     return Rule(site, guard, scorings)
+
+
+def _standard_errors(simulated: Sequence[Simulated], *, is_learned: bool) -> float:
+    """Return the threshold's margin, in standard errors.
+
+    Complete linkage hangs on single pairs, and a single style has no harder one to cover it.
+    Borrowed examinations are pooled over all styles, of which the hard ones act as a margin too.
+    """
+    if not is_learned or len({one.style for one in simulated}) == 1:
+        return 2
+    return 0.25 if any(one.is_borrowed for one in simulated) else 1
 
 
 def sample_size(cohort: Labelled, polyps: Polyps) -> int:
@@ -154,7 +163,7 @@ def fit_guard(simulated: Sequence[Simulated]) -> Guard:
     usual, limit = Guard.familiar(distances[:, 0].tolist())
     likeness = [one.compared.likeness for one in simulated]
     if cosines := [own for own in likeness if isinstance(own, Similarities)]:
-        length = float(np.quantile([own.length for own in cosines], 0.75))
+        length = _BRIEF * float(np.quantile([own.length for own in cosines], 0.75))
         return Guard(usual, limit, views=usual_views(distances), length=length)
     scores = [own for own in likeness if isinstance(own, np.ndarray)]
     same, pooled = pooled_pairs(zip((one.polyp for one in simulated), scores, strict=True))

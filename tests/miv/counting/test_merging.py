@@ -177,7 +177,9 @@ def test_merged_groups_score_as_if_they_had_been_one_detection(seed):
     def linkage(*cuts):
         detections = np.split(np.arange(12), cuts)
         return LearnedLinkage(
-            Similarities.of(unit, detections), gather_evidence(boxes, detections), weights
+            Similarities.of(unit, np.diff([0, *cuts, 12])),
+            gather_evidence(boxes, detections, most=8),
+            weights,
         )
 
     merged = linkage(2, 5, 9)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
-from miv.counting.tables import needed_rows, polyps_table
+from miv.counting.tables import compared_rows, needed_embeddings, polyps_table
 from tests.miv.counting.world import BOX, ELSEWHERE, World, counted, figures, plain, world
 
 WAYS = pytest.mark.parametrize("way", ["learned", "pairs"])
@@ -85,9 +85,33 @@ def test_another_segment_or_a_long_gap_makes_a_merge_doubtful_and_not_impossible
     assert near[1] == far[1] == count(time_seconds=later * 40_000.0)[1] == 1
 
 
-def test_a_long_detection_is_subsampled_to_eight_evenly_spaced_frames():
-    frames = pd.DataFrame({"detection_id": ["a"] * 701 + ["b"], "frame": range(702)})
-    assert sorted(needed_rows(frames)) == [*range(0, 701, 100), 701]
+@pytest.mark.parametrize(("way", "step"), [("pairs", 30), ("learned", 70)])
+def test_a_long_detection_is_subsampled_evenly(matchers, way, step):
+    frames = pd.DataFrame({"detection_id": ["a"] * 211 + ["b"], "frame": range(212)})
+    assert sorted(compared_rows(frames, matchers[way][1])) == [*range(0, 211, step), 211]
+
+
+def thinned(matcher, new):
+    """Count from only the embeddings that are asked for. Return the groups, and which those are."""
+    needed = needed_embeddings(new.frames, matcher[1], lambda places: new.embeddings[places])
+    (tables,) = counted(matcher, World(new.frames, needed))
+    return tables.frames.sort_index()["group_id"].tolist(), needed.any(1).numpy()
+
+
+@pytest.mark.parametrize("lacking", [[], BOX])
+def test_a_third_of_a_long_run_is_encoded_and_a_jump_to_another_polyp_is_found(matcher, lacking):
+    new = as_boxes(world(7, [2], passages=1, length=50, noise=0.4)).without(*lacking)
+    new.frames[["frame", "time_seconds"]] = np.arange(100)[:, None] * [1, 0.25]
+    groups, is_encoded = thinned(matcher, new)
+    assert groups == [1] * 50 + [2] * 50
+    assert is_encoded.sum() <= 36
+
+
+def test_a_box_that_lies_elsewhere_than_its_key_frames_is_encoded(matcher):
+    new, other = as_boxes(world(7, [1], passages=1, length=10, noise=0.4)), world(8, [1])
+    new.frames.loc[4, ["x_min", "x_max"]] = 60.0, 90.0
+    new.embeddings[4] = other.embeddings[0]
+    assert np.flatnonzero(thinned(matcher, new)[1]).tolist() == [0, 3, 4, 6, 9]
 
 
 def test_a_pair_names_its_two_most_similar_frames(matcher):

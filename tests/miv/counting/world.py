@@ -103,7 +103,7 @@ def figures(matcher, new, share=0.02):
         seen[patient].append((int(polyp), own))
     for own in seen.values():
         truth, detections = zip(*own, strict=True)
-        evidence = gather_evidence(boxes, detections)
+        evidence = gather_evidence(boxes, detections, most=rule.most_frames)
         compared = Compared.of(whitened, evidence, None if rule.is_learned else head)
         merges, thresholds = rule.merged(compared)[1], rule.scoring(evidence).thresholds(share)
         low, chosen, high = (tally(np.array(truth), merges.groups(at)) for at in thresholds)

@@ -7,13 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import fractional_matrix_power
+from torch.nn.functional import normalize
 
 from miv.counting.fitting.calibration import calibrate_labelled, calibrate_on_boxes
 from miv.counting.fitting.examinations import Labelled, Simulator
+from miv.counting.groupwise import adapted
 from miv.counting.guard import Guard
-from miv.counting.site import Site
+from miv.counting.site import Altered, Site
 from miv.heads.whitening import fit_whitening, whiten
-from tests.miv.counting.world import WIDTH, figures, plain, world
+from tests.miv.counting.world import ELSEWHERE, WIDTH, figures, plain, world
 
 WAYS = pytest.mark.parametrize("way", ["learned", "pairs"])
 FRAMES = 6
@@ -125,3 +127,28 @@ def test_a_cohorts_real_detections_are_not_cut_up():
     simulator = Simulator.of(cohort, values, site.polyps, styles=cohort.styles)
     simulated = simulator.simulate(Site.fit(values, site.polyps), None, site.polyps)
     assert {tuple(map(len, one.compared.evidence.samples)) for one in simulated} == {(4,) * 6}
+
+
+def test_whitening_discounts_the_alterations_of_its_own_polyps_alone():
+    cohort, change = world(0, [3] * 20), ELSEWHERE[None]
+    values, polyps = cohort.embeddings, cohort.polyps.where(cohort.polyps.patient < 10)
+
+    def moved_by(rows):
+        altered = rows and Altered(np.array(rows), values[rows] + change)
+        site = Site.fit(values, polyps, altered=altered)
+        return float(site.whitened(site.whitenings[0]["centre"] + change).distance[0, 0])
+
+    assert moved_by([0, 1]) < moved_by(None) / 10
+    assert moved_by([300, 301]) == pytest.approx(moved_by(None))
+
+
+def test_a_patients_own_variation_is_discounted_by_the_stated_matrix():
+    unit = normalize(world(0, [2]).embeddings.double(), dim=1).numpy()
+    residuals = (unit.reshape(4, 3, -1) - unit.reshape(4, 3, -1).mean(1, keepdims=True)).reshape(
+        12, -1
+    )
+    white = (
+        unit @ fractional_matrix_power(np.eye(2 * WIDTH) + 3 * residuals.T @ residuals, -0.5).real
+    )
+    expected = white / np.linalg.norm(white, axis=1, keepdims=True)
+    np.testing.assert_allclose(adapted(unit[None], np.full(4, 3))[0], expected, atol=1e-6)

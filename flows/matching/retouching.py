@@ -1,0 +1,104 @@
+"""Encoding some of a study's frames again: altered, to learn from, or with the polyp painted out."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from features.devices import supported
+from features.encoder import Encoder
+from features.pixels import Retouch
+from features.settings import IMPORTED, EncoderSpec
+from flows.planning.encoders import holds_weights
+from miv.counting.site import Altered
+from miv.design.design import evenly_spaced
+from miv.design.exemplars import PADDING
+from miv.heads.interface import Head
+from miv.heads.scoring import score_exemplars
+from miv.results.study import Results
+from storage.cohorts.columns import corners_of
+from storage.cohorts.pictures import picture_hashes, pictures_of
+from storage.errors import DamagedError, InputError
+from storage.files.identity import as_record
+from storage.files.layout import Workspace
+from storage.frames.alterations import altered
+from storage.frames.boxes import Box
+from storage.frames.painting import painted_out
+
+_MOST_ALTERED, _MOST_PAINTED = 128, 600
+
+
+@dataclass(frozen=True)
+class StudyEncoder:
+    """The encoder of a study's chosen model, loaded on the CPU when it is first needed."""
+
+    workspace: Workspace
+    spec: EncoderSpec
+
+    @cached_property
+    def loaded(self) -> Encoder:
+        self.check_weights()
+        cpu, files = torch.device("cpu"), self.workspace.encoder_files(as_record(self.spec))
+        return Encoder(self.spec.in_precision(supported(self.spec.precision, cpu)), files, cpu)
+
+    def check_weights(self) -> None:
+        for network in self.spec.networks:
+            if not holds_weights(self.workspace, network.weights):
+                file = self.workspace.weights(network.weights)
+                raise DamagedError(f"{file} is missing or damaged. Run `miv run` to restore it.")
+
+    def embed(self, frames: pd.DataFrame, retouch: Retouch) -> Tensor | None:
+        """Return the retouched rows' embeddings, or None if their images are out of reach."""
+        if self.spec.model == IMPORTED or frames.empty:
+            return None
+        pictures, encoder = pictures_of(frames, self.spec.view), self.loaded
+        try:
+            batches = list(encoder.encode(list(pictures.values()), retouch))
+        except InputError:
+            return None
+        places = pd.Index(pictures).get_indexer(picture_hashes(frames, self.spec.view).ravel())
+        values = np.concatenate([embeddings for embeddings, _ in batches])
+        return torch.from_numpy(values[places].reshape(len(frames), -1))
+
+
+def altered_rows(encoder: StudyEncoder, results: Results) -> Altered | None:
+    """Encode a sample of the validation patients' rows softer, sharper or with a narrower view."""
+    rows = results.design.validation_polyps.rows
+    rows = rows[evenly_spaced(len(rows), _MOST_ALTERED)]
+    embeddings = encoder.embed(
+        results.frames.iloc[rows],
+        lambda frame, image: altered(image, frame.box, seed=int(str(frame.frame_hash)[:8], 16)),
+    )
+    return None if embeddings is None else Altered(rows, embeddings)
+
+
+def painted_scores(encoder: StudyEncoder, results: Results, head: Head) -> np.ndarray | None:
+    """Score the test exemplars with every box painted out. Return None without boxes or images.
+
+    Only the first exemplars are scored, as far as they need `_MOST_PAINTED` rows. The rest are NaN.
+    """
+    frames, test = results.frames, results.test
+    corners = corners_of(frames)
+    needed = np.c_[test.query, test.bags.reshape(len(test), -1)]
+    usable = (np.isfinite(corners[needed, 0]) | (needed == PADDING)).all(1)
+    rows: set[int] = set()
+    for pair in np.flatnonzero(usable):
+        more = rows | set(needed[pair].tolist()) - {PADDING}
+        usable[pair] = len(more) <= _MOST_PAINTED
+        rows = more if usable[pair] else rows
+    boxes = defaultdict[str | None, list[Box]](list)
+    for frame_hash, box in zip(frames["frame_hash"], corners.tolist(), strict=True):
+        boxes[frame_hash] += [] if math.isnan(box[0]) else [Box(*box)]
+    values = encoder.embed(
+        frames.iloc[sorted(rows)], lambda frame, image: painted_out(image, boxes[frame.frame_hash])
+    )
+    if values is None:
+        return None
+    embeddings = torch.zeros(len(frames), values.shape[1])
+    embeddings[sorted(rows)] = values
+    return np.where(usable.repeat(2), score_exemplars(head, embeddings, test).logit, np.nan)
