@@ -17,7 +17,7 @@ METHODS = {
     "best": {"preset": "best"},
     "paper": {"preset": "quick", "grid": {"poolings": ["dba_l1"], "heads": [2]}},
 }
-SEEDS = range(2)
+SEEDS = range(1)
 FIGURES = ["pair_auc", "polyps_hidden", "duplicates_found", "exact_count_rate"]
 
 

@@ -60,7 +60,7 @@ def autocast(device: torch.device, precision: Precision) -> torch.autocast:
 
 
 def exact_float32(device: torch.device, precision: Precision) -> AbstractContextManager[object]:
-    """Return a context in which float32 means just that. CUDA's convolutions would round to TF32."""
+    """Return a context in which float32 is exact. CUDA's convolutions would round to TF32."""
     if device.type == "cuda" and precision == "float32":
         return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
     return nullcontext()

@@ -31,7 +31,7 @@ class Encoder:
     """One or more frozen networks that map frames to embeddings.
 
     The networks' outputs are concatenated, and averaged over `spec.turns` rotations of the frame.
-    On a CPU they run as OpenVINO graphs if they can, and each of torch's threads takes its own batch.
+    On a CPU they run as OpenVINO graphs if they can, with a batch on each of torch's threads.
     """
 
     def __init__(

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from flows.runtime.declarations import artifact_key, pipeline_flow
 from flows.runtime.progress import tell, warn
+from flows.runtime.serverless import is_serverless
 from flows.steps.aggregation import NO_MATCHER, publish_study
 from flows.steps.parameters import DEFAULT_WORKSPACE, WorkspaceParameter
 from storage.files.layout import Workspace
@@ -30,7 +31,10 @@ def aggregate(
         warnings = (
             MatcherFiles.open(folder).warnings if (folder / "matcher").exists() else [NO_MATCHER]
         )
-    create_markdown_artifact(tables, artifact_key("results", name), f"Results of the study {name}")
+    if not is_serverless():
+        create_markdown_artifact(
+            tables, artifact_key("results", name), f"Results of the study {name}"
+        )
     for warning in warnings:
         warn(warning)
     return folder

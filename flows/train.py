@@ -5,9 +5,7 @@ from dataclasses import replace
 from flows.planning.extractions import find_extractions, refuse_leaks, study_rows
 from flows.planning.fits import FitPlan, resolved, split_cohort
 from flows.planning.job import Job
-from flows.steps.parameters import (
-    stage_flow,
-)
+from flows.steps.parameters import stage_flow
 from flows.steps.training import run_fits, save_plan
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from features.checkpoints import Checkpoint
 from features.devices import autocast, native_precision
 from features.networks import load_network
 from features.pixels import as_shown, decode_batches
+from features.pretraining.memory import fit_in_memory, keeping_statistics, too_large
 from features.pretraining.simclr import Schedule, make_optimiser, nt_xent
 from features.pretraining.views import draw_views
 from features.projection import Projection
@@ -49,19 +51,29 @@ class Pretraining:
         settings: SimclrSettings,
         seed: int,
         device: torch.device,
+        memory: int | None = None,
     ) -> None:
+        """Prepare a run. `memory` is the bytes that it may take; a CUDA card tells its own."""
         self._spec, self._settings, self._seed, self._device = start.spec, settings, seed, device
         network = load_network(start.spec, start.file).eval()
+        blank = torch.zeros(4, 3, start.spec.image_size, start.spec.image_size)
         with torch.no_grad():
-            width = network(torch.zeros(1, 3, start.spec.image_size, start.spec.image_size)).shape[
-                1
-            ]
+            width = network(blank[:1]).shape[1]
         torch.manual_seed(seed)
         network.append(Projection(width))
         self._network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._optimiser = make_optimiser(network, optimiser, settings)
         self._precision = native_precision(device)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._precision == "float16")
+        if device.type == "cuda":
+            torch.cuda.empty_cache()
+            memory = memory or torch.cuda.mem_get_info(device)[0]
+        self.is_checkpointed = memory is not None and fit_in_memory(
+            network.train(),
+            lambda views: self._loss(blank[:views].to(device)),
+            2 * settings.batch_size,
+            memory,
+        )
         self.history = History()
         self.best: dict[str, Tensor] = {}
         """The backbone's and the projection's weights at the lowest held-out loss."""
@@ -104,9 +116,16 @@ class Pretraining:
 
     def step(self, views: Tensor) -> Tensor:
         """Take one step on views: (2 × image, 3, size, size), and return the loss."""
-        loss = self._loss(views)
         self._optimiser.zero_grad()
-        self._scaler.scale(loss).backward()
+        try:
+            loss = self._loss(views)
+            # Checkpointing runs each block twice, and its statistics must move only once.
+            with keeping_statistics(self._network) if self.is_checkpointed else nullcontext():
+                self._scaler.scale(loss).backward()
+        except RuntimeError as error:
+            if isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error):
+                raise too_large("does not fit in memory") from error
+            raise
         self._scaler.step(self._optimiser)
         self._scaler.update()
         return loss.detach()
@@ -172,7 +191,8 @@ class Pretraining:
             raise DamagedError(f"{error} Delete it to start this pretraining again.") from None
         self.history, self.best = History(**record["history"]), _under("best.", arrays)
         self._network.load_state_dict(_under("network.", arrays))
-        self._scaler.load_state_dict(record["scaler"])
+        if record["scaler"]:  # Only float16 has one, and the run may resume in another precision.
+            self._scaler.load_state_dict(record["scaler"])
         saved = self._optimiser.state_dict()
         for key, value in _under("optimiser.", arrays).items():
             place, name = key.split(".")

@@ -1,10 +1,10 @@
 """The commands that make a study. Each calls the flow that a deployment would."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -26,20 +26,14 @@ def run(
 
         terminal.show_plan(plan_study(job))
         return
-    with _server(job):
-        from flows.study import study
-
-        folder = study(**job.parameters)
-    terminal.show_study(folder)
+    may_be_done = (job.workspace.studies / job.name).exists()
+    terminal.show_study(_run_stage(job, "study", may_be_done=may_be_done))
 
 
 @takes_job
 def pretrain(job: "Job") -> None:
     """Train encoders with SimCLR. A stopped run resumes from its last epoch."""
-    with _server(job):
-        from flows.pretrain import pretrain
-
-        weights = pretrain(**job.parameters)
+    weights = _run_stage(job, "pretrain")
     for features, file in weights.items():
         terminal.say(f"{features}: {file}")
 
@@ -47,11 +41,9 @@ def pretrain(job: "Job") -> None:
 @takes_job
 def extract(job: "Job") -> None:
     """Encode the cohort's frames into the feature store."""
-    with _server(job):
-        from flows.extract import extract
-        from storage.store.feature_store import FeatureStore
+    from storage.store.feature_store import FeatureStore
 
-        versions = extract(**job.parameters)
+    versions = _run_stage(job, "extract")
     listed = FeatureStore.open(job.workspace.store).list()
     made = listed[listed["version"] == listed["features"].map(versions)]
     terminal.show_table(made[["features", "version", "frames", "width", "model", "precision"]])
@@ -83,7 +75,6 @@ def report(
     by: options.By = None,
 ) -> None:
     """Write a trained study's tables, report and matcher, with the settings it was trained on."""
-    from flows.runtime.api import prefect_api
     from storage.cohorts.cohort import locate
     from storage.errors import InputError
     from storage.workspace.studies import read_settings, trained_plan
@@ -91,25 +82,46 @@ def report(
     trained_on = read_settings(trained_plan(job.workspace, job.name))["study"]["cohort"]
     if cohort and str(locate(cohort)) != trained_on:
         raise InputError(f"The study {job.name} is of {trained_on}, not {cohort}. Check --name.")
-    with prefect_api(meanwhile=lambda: import_module("flows.aggregate")):
+
+    def write() -> Path:
         from flows.aggregate import aggregate
 
-        folder = aggregate(str(job.workspace.root), job.name, by)
-    terminal.show_study(folder)
+        return aggregate(str(job.workspace.root), job.name, by)
+
+    terminal.show_study(_on_server_if_needed(write, may_be_done=True))
 
 
-@contextmanager
-def _server(job: "Job") -> Iterator[None]:
-    """Validate the cohort and the scheduler, then start Prefect while checking the model names."""
-    from flows.planning.inputs import check_models, hashed_cohort
-    from flows.runtime.api import prefect_api
+def _run_stage(job: "Job", stage: str, *, may_be_done: bool = False) -> Any:
+    """Validate the cohort and the scheduler, and call the flow of this name."""
+    from flows.planning.inputs import check_models, hashed_cohort, hashing_once
     from flows.runtime.cluster import check_cluster
 
-    if job.config.encoded_features:
-        hashed_cohort(job)
-    check_cluster(job.config.compute)
-    with prefect_api(meanwhile=lambda: check_models(job.config)):
-        yield
+    def call() -> Any:
+        return getattr(import_module(f"flows.{stage}"), stage)(**job.parameters)
+
+    with hashing_once():
+        if job.config.encoded_features:
+            hashed_cohort(job)
+        check_cluster(job.config.compute)
+        return _on_server_if_needed(
+            call, may_be_done=may_be_done, meanwhile=lambda: check_models(job.config)
+        )
+
+
+def _on_server_if_needed(
+    call: Callable[[], Any], *, may_be_done: bool, meanwhile: Callable[[], object] = lambda: None
+) -> Any:
+    """Call flows. A server that the user names records every run; a private one may be spared."""
+    from flows.runtime.api import chosen_server, prefect_api
+    from flows.runtime.progress import saying_once
+    from flows.runtime.serverless import ServerNeededError, without_server
+
+    with saying_once():
+        if may_be_done and not chosen_server():
+            with suppress(ServerNeededError):
+                return without_server(call)
+        with prefect_api(meanwhile=meanwhile):
+            return call()
 
 
 def compare(

@@ -24,7 +24,7 @@ class EmbeddingCache:
     """The encoder's fingerprint."""
     earlier: dict[str, np.ndarray] = field(default_factory=dict)
     used: dict[str, np.ndarray] = field(default_factory=dict)
-    """Those of this run's input. Only that is written, so a result holds no other patient's data."""
+    """Those of this run's input. Only they are written, so a result holds no one else's data."""
 
     def load(self, result: Path) -> None:
         """Take over an earlier result's embeddings, if they are whole and this encoder's."""

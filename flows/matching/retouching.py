@@ -1,4 +1,4 @@
-"""Encoding some of a study's frames again: altered, to learn from, or with the polyp painted out."""
+"""Encoding some of a study's frames again: altered to learn from, or with the polyp painted out."""
 
 import math
 from collections import defaultdict

@@ -1,5 +1,8 @@
 """Reading a job's cohort, and validating inputs before any long computation starts."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 
 from flows.config.settings import Config
@@ -17,13 +20,29 @@ from storage.store.feature_store import FeatureStore
 from storage.wording import plural
 from storage.workspace.forgetting.register import Forgotten
 
-_decoded: set[str] = set()
-"""Hashes of the frames that this process has decoded, so that later stages skip checking them."""
+_hashed: ContextVar[dict[object, Cohort] | None] = ContextVar("hashed", default=None)
+
+
+@contextmanager
+def hashing_once() -> Iterator[None]:
+    """Let the stages of one run share the cohort that the first of them reads."""
+    outer = _hashed.get()
+    token = _hashed.set({} if outer is None else outer)
+    try:
+        yield
+    finally:
+        _hashed.reset(token)
 
 
 def hashed_cohort(job: Job) -> Cohort:
     """Read the job's cohort, and hash and check its frames."""
-    return hash_cohort(listed_cohort(job), job.workspace, job.config.skip_unreadable)
+    shared, skips = _hashed.get(), job.config.skip_unreadable
+    known = {} if shared is None else shared
+    # A patient may have been forgotten while the run waited for the workspace.
+    key = (str(job.source), job.workspace, skips, Forgotten.read(job.workspace).patients)
+    if key not in known:
+        known[key] = hash_cohort(listed_cohort(job), job.workspace, skips)
+    return known[key]
 
 
 def listed_cohort(job: Job) -> Cohort:
@@ -54,11 +73,8 @@ def hash_cohort(cohort: Cohort, workspace: Workspace, skip_unreadable: bool) -> 
     """Hash a cohort's frames, and check that those not seen before can be decoded."""
     if (workspace.store / "zarr.json").exists():
         FeatureStore.open(workspace.store)
-    hashed = cohort.hashed(
-        known=_decoded | stored_hashes(workspace), skip_unreadable=skip_unreadable
-    )
+    hashed = cohort.hashed(known=stored_hashes(workspace), skip_unreadable=skip_unreadable)
     Forgotten.read(workspace).refuse_frames(hashed)
-    _decoded.update(hashed.frames["frame_hash"])
     return hashed
 
 

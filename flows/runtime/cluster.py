@@ -10,6 +10,7 @@ import distributed
 from prefect import Task
 
 from features.settings import Precision
+from flows.runtime.serverless import ServerNeededError, is_serverless
 from flows.runtime.workers.existing import ExistingPool, connect, scheduler_address
 from flows.runtime.workers.local import LocalPool
 from flows.runtime.workers.pool import Pool
@@ -72,6 +73,8 @@ class Workers:
 
         With `gpu`, the tasks ask for a GPU resource, if any worker offers one.
         """
+        if is_serverless():
+            raise ServerNeededError
         gpu = gpu and self.has_gpu
         finished: SimpleQueue[Any] = SimpleQueue()
         with self._pool.submit(task, calls, gpu=gpu) as submitted:

@@ -16,6 +16,7 @@ from prefect.runtime import flow_run
 from prefect.states import State
 
 from flows.runtime.api import call_flow
+from flows.runtime.serverless import is_serverless
 from storage.errors import UnreachableError
 
 P = ParamSpec("P")
@@ -45,6 +46,8 @@ class _PipelineFlow(Flow[P, R]):
     """A flow that, called from Python, chooses its server as the commands do."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if is_serverless():
+            return self.fn(*args, **kwargs)
         return call_flow(partial(super().__call__, *args, **kwargs))
 
     def with_options(self, **options: Any) -> "Flow[P, R]":

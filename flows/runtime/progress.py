@@ -15,18 +15,29 @@ terminal = Console(stderr=True, quiet=True, soft_wrap=True, markup=False, highli
 """The console for progress output. It is silent until the command line enables it."""
 
 _forward: ContextVar[Callable[[str], None] | None] = ContextVar("forward", default=None)
+_said: ContextVar[set[str] | None] = ContextVar("said", default=None)
 
 
 def tell(message: str) -> None:
     """Log and print a progress message."""
     _log(logging.INFO, message)
-    terminal.print(message, emoji=False)
+    _print(Text(message))
 
 
 def warn(message: str) -> None:
     """Log and print a warning."""
     _log(logging.WARNING, message)
-    terminal.print(Text(f"Warning: {message}", style="yellow"))
+    _print(Text(f"Warning: {message}", style="yellow"))
+
+
+@contextmanager
+def saying_once() -> Iterator[None]:
+    """Print each message only the first time, however many stages or attempts give it."""
+    token = _said.set(set())
+    try:
+        yield
+    finally:
+        _said.reset(token)
 
 
 @contextmanager
@@ -58,6 +69,14 @@ def progress_bar(label: str, total: int) -> Iterator[Bar]:
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(*columns, console=terminal, disable=terminal.quiet, refresh_per_second=2) as bar:
         yield Bar(bar, bar.add_task(label, total=total))
+
+
+def _print(text: Text) -> None:
+    said = _said.get()
+    if said is None or text.plain not in said:
+        terminal.print(text)
+    if said is not None:
+        said.add(text.plain)
 
 
 def _log(level: int, message: str) -> None:

@@ -68,6 +68,7 @@ def extract_set(
             encoded = _encode_missing(workspace, pictures, name, spec, workers)
             found = EncodedFrames(workspace, spec.fingerprint, pictures)
             publish(workspace, name, cohort, encoder=as_record(spec), take=found.take)
+            del found  # It keeps the parts open.
             drop_parts(workspace, spec.fingerprint, pictures)
         extraction = Extraction(
             cohort=str(cohort.source),

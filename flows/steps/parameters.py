@@ -8,6 +8,7 @@ from prefect import Flow
 from pydantic import Field
 
 from flows.config.settings import Preset
+from flows.planning.inputs import hashing_once
 from flows.planning.job import Job
 from flows.runtime.declarations import pipeline_flow
 
@@ -41,7 +42,8 @@ def stage_flow(stage: Callable[[Job], R]) -> Flow[..., R]:
         workspace: WorkspaceParameter = DEFAULT_WORKSPACE,
         name: NameParameter = None,
     ) -> R:
-        return stage(Job.of(cohort, preset, config, workspace, name))
+        with hashing_once():
+            return stage(Job.of(cohort, preset, config, workspace, name))
 
     # Not `functools.wraps`, which would make Prefect show the signature of `stage`.
     for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):

@@ -12,6 +12,7 @@ from features.settings import EncoderSpec, Optimiser, SimclrSettings
 from flows.planning.fits import FitPlan
 from flows.runtime.declarations import worker_task
 from flows.runtime.progress import tell
+from flows.runtime.workers.limits import free_memory
 from miv.design.design import Design
 from miv.settings import HeadSettings
 from storage.cohorts.columns import frames_of
@@ -108,13 +109,17 @@ def train_encoder(
     with workspace.lock(folder.path.name, tell=tell):
         if (done := folder.result()) and holds_weights(workspace, done["weights"]):
             return
+        on = _prepare(device, threads)
         run = Pretraining(
             Checkpoint(start, workspace.weights(start.weights)),
             optimiser=optimiser,
             settings=settings,
             seed=seed,
-            device=_prepare(device, threads),
+            device=on,
+            memory=None if on.type == "cuda" else free_memory(),
         )
+        if run.is_checkpointed:
+            tell(f"{label}: memory is short, so activations are computed twice, which is slower.")
         run.run(training, held_out, checkpoint=folder.checkpoint, on_epoch=report)
         weights = hash_tensors(run.best)
         write_file(workspace.weights(weights), save(run.best))

@@ -33,7 +33,7 @@ class Terms(NamedTuple):
     """The log of the smaller group's number of compared frames."""
     larger: Any
     brevity: Any
-    """log(`Guard.length` / the length of this patient's detections), and 0 if they are longer.
+    """The share by which this patient's detections are shorter than `Guard.length`, or 0.
 
     Among long detections a small group is mostly a stray piece. Among brief ones it may be a polyp.
     """
@@ -123,7 +123,7 @@ class LearnedLinkage:
             similarities.best[:views].copy(),
         )
         self._apart, self._segments = evidence.apart.copy(), evidence.segments.copy()
-        self._brevity = max(np.log(usual_length / similarities.length), 0)
+        self._brevity = max(1 - similarities.length / usual_length, 0)
         self._touching, self._gaps = copy(evidence.touching), copy(evidence.gaps)
 
     def terms(self, rows: np.ndarray) -> np.ndarray:

@@ -16,7 +16,8 @@ from miv.design.design import evenly_spaced
 
 _LEAST_LIMIT = 1.5
 _SLACK = 1.3  # The novelty of familiar examinations varies by about this factor.
-_UNSEEN = 0.07  # The shift, on the scale of `_strength`, that a usual distance may still hold.
+# A shift may be this much larger than a distance shows: a constant and a factor, as `_strength`.
+_UNSEEN, _UNDERSTATED = 0.07, 1.15
 _MOST_SHARED = 0.95
 
 
@@ -76,7 +77,7 @@ class Guard:
         if len(similarities.sizes) < 2:
             return np.zeros(len(distance))
         far = np.log(distance.clip(min=1e-12) / self.views)
-        return _cosine(np.minimum(_strength(similarities.between()), far + _UNSEEN))
+        return _cosine(np.minimum(_strength(similarities.between()), _UNSEEN + _UNDERSTATED * far))
 
     def likeness(self, whitened: Whitened, rows: np.ndarray) -> Likeness:
         """Return the cosine of single frames, less what a shift may add. `rows` are not blank."""

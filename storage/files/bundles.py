@@ -39,3 +39,14 @@ def read_bundle(
     if any(zlib.crc32(arrays[name].tobytes()) != record["checksums"][name] for name in names):
         raise DamagedError(f"{path} is damaged: its values do not match their checksum.")
     return {name.removeprefix(prefix): array for name, array in arrays.items()}, record
+
+
+class BundleRows:
+    """Reads single rows of a bundle that `read_bundle` has checked, without reading the rest."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = safe_open(path, framework="numpy")
+
+    def take(self, name: str, rows: np.ndarray) -> np.ndarray:
+        array = self._file.get_slice(name)
+        return np.concatenate([array[row : row + 1] for row in rows.tolist()])

@@ -14,7 +14,7 @@ import numpy as np
 
 from storage.cohorts.pictures import HASH_COLUMNS
 from storage.errors import DamagedError
-from storage.files.bundles import read_bundle, write_bundle
+from storage.files.bundles import BundleRows, read_bundle, write_bundle
 from storage.files.identity import fingerprint
 from storage.files.layout import Workspace
 from storage.store.feature_set import Encoded, FeatureSet, examine, read_rows
@@ -31,7 +31,7 @@ def drop_parts(workspace: Workspace, encoder: str, published: Collection[str]) -
     """Remove the parts whose frames are all in a published version now."""
     for path in _parts(workspace, encoder).glob("*.safetensors"):
         with suppress(DamagedError):
-            if any(frame not in published for frame in _read_part(path)[0]):
+            if any(frame not in published for frame in _hashes_in(path)):
                 continue
         path.unlink()
     if not any(_parts(workspace, encoder).glob("*.safetensors")):
@@ -54,20 +54,21 @@ class EncodedFrames:
     """
 
     def __init__(self, workspace: Workspace, encoder: str, wanted: Collection[str]) -> None:
-        self._places: dict[str, tuple[FeatureSet | Path, int]] = {}
+        self._places: dict[str, tuple[FeatureSet | BundleRows, int]] = {}
         self.missing = set(wanted)
         same = [f for f in _versions(workspace) if f.provenance["fingerprint"] == encoder]
         for features in sorted(same, key=lambda f: f.provenance["created"], reverse=True):
             with suppress(DamagedError):
-                hashes = features.keys[_hash_columns(features)].to_numpy(dtype=object)
-                if not self.missing.isdisjoint(hashes.flat):
+                stored = features.keys[_hash_columns(features)].to_numpy(dtype=object)
+                if not self.missing.isdisjoint(stored.flat):
                     for row in examine(features)[0]:
-                        for view, picture in enumerate(hashes[row]):
-                            self._found(picture, features, row * hashes.shape[1] + view)
+                        for view, picture in enumerate(stored[row]):
+                            self._found(picture, features, row * stored.shape[1] + view)
         for path in sorted(_parts(workspace, encoder).glob("*.safetensors")):
             with suppress(DamagedError):
-                for row, frame in enumerate(_read_part(path)[0]):
-                    self._found(frame, path, row)
+                hashes, part = _hashes_in(path), BundleRows(path)
+                for row, frame in enumerate(hashes):
+                    self._found(frame, part, row)
 
     def take(self, hashes: Sequence[str]) -> Encoded:
         """Read the encoded frames with these hashes, in the same order."""
@@ -83,28 +84,28 @@ class EncodedFrames:
         order = np.argsort(np.concatenate(places))
         return Encoded(*(np.concatenate(arrays)[order] for arrays in zip(*pieces, strict=True)))
 
-    def _found(self, frame: str, source: FeatureSet | Path, row: int) -> None:
+    def _found(self, frame: str, source: FeatureSet | BundleRows, row: int) -> None:
         if frame in self.missing:
             self.missing.remove(frame)
             self._places[frame] = (source, row)
 
 
-def _read(source: FeatureSet | Path, rows: np.ndarray) -> Encoded:
+def _read(source: FeatureSet | BundleRows, rows: np.ndarray) -> Encoded:
     if isinstance(source, FeatureSet):
         views = len(_hash_columns(source))
         whole, view = np.divmod(rows, views)
         split = (array.reshape(len(rows), views, -1) for array in read_rows(source, whole))
         return Encoded(*(array[np.arange(len(rows)), view] for array in split))
-    return Encoded(*(array[rows] for array in _read_part(source)[1]))
+    return Encoded(*(source.take(name, rows) for name in Encoded._fields))
 
 
 def _hash_columns(features: FeatureSet) -> list[str]:
     return HASH_COLUMNS[features.provenance["encoder"].get("view", "frame")]
 
 
-def _read_part(path: Path) -> tuple[list[str], Encoded]:
-    arrays, record = read_bundle("encoded frames", path)
-    return record["hashes"], Encoded(**arrays)
+def _hashes_in(part: Path) -> list[str]:
+    """Check a part's values, and return the hashes of its rows."""
+    return read_bundle("encoded frames", part)[1]["hashes"]
 
 
 def _parts(workspace: Workspace, encoder: str) -> Path:

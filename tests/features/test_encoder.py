@@ -10,7 +10,7 @@ import torch
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from safetensors.torch import load_file, save_file
 
-from features import pixels
+from features import devices, pixels
 from features.checkpoints import find_checkpoint
 from features.devices import choose_device
 from features.encoder import Encoder
@@ -187,3 +187,17 @@ def test_a_device_that_is_not_there_is_refused():
     assert choose_device("cpu") == CPU
     with pytest.raises(InputError, match="no device 'cuda:99'"):
         choose_device("cuda:99")
+
+
+def test_a_card_that_is_counted_and_cannot_be_used_gives_way_to_the_cpu(monkeypatch):
+    def old_driver(*_, **__):
+        raise RuntimeError("The NVIDIA driver on your system is too old.\nPlease update it.")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "ones", old_driver)
+    monkeypatch.setattr(devices, "_why_unusable", devices._why_unusable.__wrapped__)
+    said = []
+    assert choose_device("auto", said.append) == CPU
+    assert "driver on your system is too old.). The CPU is used" in said[0]
+    with pytest.raises(InputError, match=r"too old.*choose the device cpu"):
+        choose_device("cuda")

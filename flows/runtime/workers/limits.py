@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+import psutil
 from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
 
@@ -28,6 +29,12 @@ def usable_memory(root: Path = _ROOT) -> int:
     files = ("memory.max", "memory.high", "memory.limit_in_bytes")
     limits = (limit for group in _cgroups(root, "memory") for limit in _numbers(group, *files))
     return min([MEMORY_LIMIT, *limits])
+
+
+def free_memory() -> int:
+    """Return the bytes that this process may still take."""
+    own = psutil.Process().memory_info().rss
+    return min(usable_memory() - own, psutil.virtual_memory().available)
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:

@@ -1,4 +1,5 @@
 import math
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -189,3 +190,26 @@ def test_each_architecture_is_pretrained_and_then_encodes(
         np.testing.assert_allclose(np.linalg.norm(projected, axis=1), 1, rtol=1e-5)
     for file in tmp_path.iterdir():  # Gigabytes, which pytest would keep.
         file.unlink()
+
+
+@pytest.mark.parametrize("model", ["resnet18.a1_in1k", "transformers:facebook/dinov2-small"])
+def test_short_memory_brings_checkpointing_with_the_same_weights_or_a_refusal(checkpoint, model):
+    start, settings = checkpoint(model, image_size=56), replace(SHORT, batch_size=8192)
+    options = {"optimiser": "lars", "settings": settings, "seed": 0, "device": CPU}
+    with pytest.raises(InputError, match=r"needs about .* Lower simclr.batch_size") as refusal:
+        Pretraining(start, **options, memory=2**30)
+    needed = float(re.search(r"about (\S+) GiB", str(refusal.value))[1]) + 0.1
+    runs = [Pretraining(start, **options, memory=int(gib * 2**30)) for gib in (needed, 9999)]
+    assert [run.is_checkpointed for run in runs] == [True, False]
+    for run in runs:
+        run.step(torch.rand(4, 3, 56, 56, generator=torch.Generator().manual_seed(0)))
+    assert len({hash_tensors(run._weights()) for run in runs}) == 1
+
+
+def test_a_run_resumes_in_another_precision(checkpoint, frames, tmp_path, monkeypatch):
+    start = checkpoint(image_size=32)
+    for epochs, precision in enumerate(["float32", "float16"], 1):
+        monkeypatch.setattr("features.pretraining.run.native_precision", lambda _, p=precision: p)
+        run = pretraining(start, settings=replace(SHORT, epochs=epochs))
+        run.run(frames[:4], frames[16:], checkpoint=tmp_path / "c")
+    assert len(run.history.train_loss) == 2

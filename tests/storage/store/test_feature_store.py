@@ -12,9 +12,10 @@ import zarr
 from storage import FeatureStore, InputError
 from storage.cohorts.cohort import Cohort
 from storage.cohorts.columns import KEYS
+from storage.files.bundles import read_bundle
 from storage.files.identity import fingerprint
 from storage.files.layout import Workspace
-from storage.store.encoded_frames import EncodedFrames
+from storage.store.encoded_frames import EncodedFrames, save_part
 from storage.store.feature_set import Encoded
 from storage.store.publishing import make_current, publish
 from storage.workspace.maintenance import verify_store
@@ -174,3 +175,15 @@ def test_a_damaged_pointer_to_the_current_version_is_found_and_repaired(workspac
     assert verify_store(workspace)["set"]
     make_current(workspace, "set", features.version)
     np.testing.assert_array_equal(FeatureStore.open(workspace.store)["set"].select(), VALUES)
+
+
+def test_publishing_checks_each_part_once_however_many_chunks_it_feeds(tmp_path, monkeypatch):
+    workspace, hashes, read = Workspace(tmp_path), FRAMES["frame_hash"].to_numpy(), []
+    for rows in (slice(0, None, 2), slice(1, None, 2)):
+        save_part(workspace, "e", hashes[rows].tolist(), Encoded(VALUES[rows], VALUES[rows, :2]))
+    monkeypatch.setattr(
+        "storage.store.encoded_frames.read_bundle", lambda *a: read.append(a) or read_bundle(*a)
+    )
+    publish_values(workspace, take=EncodedFrames(workspace, "e", hashes).take)
+    np.testing.assert_array_equal(FeatureStore.open(workspace.store)["set"].select(), VALUES)
+    assert len(read) == 2
