@@ -29,6 +29,7 @@ class Graph(NamedTuple):
         runtime = openvino()
         with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as folder:
             model = runtime.convert_model(network, example_input=example, input=list(example.shape))
+            model.set_friendly_name("network")
             for number, operation in enumerate(model.get_ordered_ops()):
                 operation.set_friendly_name(str(number))  # The given names differ from run to run.
             runtime.save_model(model, Path(folder, "graph.xml"), compress_to_fp16=False)

@@ -59,7 +59,9 @@ def _switch_on(network: nn.Module) -> None:
         if hasattr(module, "set_grad_checkpointing"):
             module.set_grad_checkpointing(True)
         elif isinstance(module, HubBackbone) and module.model.supports_gradient_checkpointing:
-            module.model.gradient_checkpointing_enable({"use_reentrant": False})
+            # transformers has renamed this method.
+            names = ("activation_checkpointing_enable", "gradient_checkpointing_enable")
+            next(getattr(module.model, name) for name in names if hasattr(module.model, name))()
 
 
 def _kept_per_view(network: nn.Module, forward: Callable[[int], Tensor]) -> float:

@@ -70,7 +70,7 @@ def prepare_chosen(
         hidden_share=hidden_share,
         warnings=_warnings(data),
         data=data,
-        figures=Figures(validation=figures.validation, test=figures.test),
+        figures=Figures(validation={**figures.validation}, test={**figures.test}),
         guard=rule.guard,
         scorings=dict(rule.scorings),
     )

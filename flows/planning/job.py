@@ -42,8 +42,9 @@ class Job:
         place = Workspace.at(workspace)
         imported = {name for name, model in stored_models(place).items() if model == IMPORTED}
         features = [
-            Features(name=own.name, model=IMPORTED)
-            if own.name in imported and own == Features(name=own.name, framing=own.framing)
+            Features.model_validate({"name": own.name, "model": IMPORTED})
+            if own.name in imported
+            and own == Features.model_validate({"name": own.name, "framing": own.framing})
             else own
             for own in settings.features
         ]

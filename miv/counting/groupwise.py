@@ -32,11 +32,6 @@ class Terms(NamedTuple):
     smaller: Any
     """The log of the smaller group's number of compared frames."""
     larger: Any
-    brevity: Any
-    """The share by which this patient's detections are shorter than `Guard.length`, or 0.
-
-    Among long detections a small group is mostly a stray piece. Among brief ones it may be a polyp.
-    """
     touching: Any
     """1 if one follows the other at once."""
     fragment: Any
@@ -89,11 +84,6 @@ class Similarities(NamedTuple):
                 )
         return cls(sizes, *((part + part.swapaxes(1, 2)) / 2 for part in (total, best)))
 
-    @property
-    def length(self) -> float:
-        """The length of the detection that the average frame is in."""
-        return float(np.average(self.sizes, weights=self.sizes))
-
     def less(self, shared: np.ndarray) -> "Similarities":
         """Remove the cosine that all frames share, and rescale the rest. shared: (view,)."""
         common = shared[:, None, None]
@@ -109,13 +99,7 @@ class Similarities(NamedTuple):
 class LearnedLinkage:
     """`Groups` whose score is the weighted sum of their `Terms`."""
 
-    def __init__(
-        self,
-        similarities: Similarities,
-        evidence: Evidence,
-        weights: Terms,
-        usual_length: float = 1,
-    ) -> None:
+    def __init__(self, similarities: Similarities, evidence: Evidence, weights: Terms) -> None:
         views = len(similarities.total) if evidence.has_boxes else 1
         self._weights, self._sizes = np.array(weights), similarities.sizes.astype(float)
         self._total, self._best = (
@@ -123,7 +107,6 @@ class LearnedLinkage:
             similarities.best[:views].copy(),
         )
         self._apart, self._segments = evidence.apart.copy(), evidence.segments.copy()
-        self._brevity = max(1 - similarities.length / usual_length, 0)
         self._touching, self._gaps = copy(evidence.touching), copy(evidence.gaps)
 
     def terms(self, rows: np.ndarray) -> np.ndarray:
@@ -139,7 +122,6 @@ class LearnedLinkage:
         sizes = np.log(self._sizes)
         into.smaller[:] = np.minimum(sizes[rows, None], sizes)
         into.larger[:] = np.maximum(sizes[rows, None], sizes)
-        into.brevity[:] = self._brevity
         if self._touching is not None:
             into.touching[:] = self._touching[rows]
             into.fragment[:] = into.touching * np.exp(-into.smaller)

@@ -34,9 +34,7 @@ class Guard:
     identical: float = 1.0
     """The typical score of a detection against itself."""
     views: tuple[float, ...] = ()
-    """`usual` for each view. Only grouping by a learned score uses these, and `length`."""
-    length: float = 1.0
-    """The length, in compared frames, below which a patient's detections count as brief."""
+    """`usual` for each view. Only grouping by a learned score uses these."""
 
     @staticmethod
     def familiar(distances: Sequence[float]) -> tuple[float, float]:

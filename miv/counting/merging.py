@@ -4,6 +4,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+_USUAL_FRAMES, _BREVITY = 5.5, 6.0
+
 
 class Groups(Protocol):
     """One patient's groups, at first one per detection, each numbered by its first detection."""
@@ -23,15 +25,21 @@ class Merges(NamedTuple):
     pairs: np.ndarray  # (merge, 2): the group that is kept, and the group that joins it.
     score: np.ndarray  # (merge,)
     level: np.ndarray  # (merge,): the highest threshold at which it is made; never rising.
+    frames: float = np.inf
+    """The number of compared frames, if the score favours small groups."""
 
     def crowded(self, crowding: float) -> "Merges":
-        """Return the same merges, with levels that allow for the number of groups.
+        """Return the same merges, with levels that allow for the number and size of groups.
 
         Many polyps give many chances of a wrong merge. So a merge that leaves k groups must beat
         the threshold by `crowding` × log k, unless a later merge is made.
+
+        Among large groups, a small one is mostly a stray piece, which the learned score favours
+        merging. Where all groups are small it may well be a polyp, so the threshold rises again.
         """
         left = self.size - 1 - np.arange(len(self.score))
         level = np.minimum.accumulate(self.score) - crowding * np.log(left)
+        level += _BREVITY * np.log(np.minimum(self.frames / (left + 1) / _USUAL_FRAMES, 1))
         return self._replace(level=np.maximum.accumulate(level[::-1])[::-1])
 
     def made(self, threshold: float) -> int:
@@ -46,7 +54,9 @@ class Merges(NamedTuple):
         return group
 
 
-def agglomerate(groups: Groups, score: np.ndarray, *, crowding: float) -> Merges:
+def agglomerate(
+    groups: Groups, score: np.ndarray, *, crowding: float, frames: float = np.inf
+) -> Merges:
     """Merge until nothing may merge. score: (detection, detection), the scores at the start."""
     size, score, made = len(score), score.copy(), []
     np.fill_diagonal(score, -np.inf)
@@ -63,4 +73,6 @@ def agglomerate(groups: Groups, score: np.ndarray, *, crowding: float) -> Merges
         best, stale[[a, b]] = np.maximum(best, row), True
         best[stale] = score[stale].max(1)
     table = np.array(made).reshape(-1, 3)
-    return Merges(size, table[:, :2].astype(int), table[:, 2], table[:, 2]).crowded(crowding)
+    return Merges(size, table[:, :2].astype(int), table[:, 2], table[:, 2], frames).crowded(
+        crowding
+    )

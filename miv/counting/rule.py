@@ -42,7 +42,7 @@ class Compared(NamedTuple):
         if isinstance(self.likeness, Similarities):
             assert weights is not None
             guarded = self.likeness.less(guard.shared(self.likeness, self.distance))
-            return LearnedLinkage(guarded, self.evidence, weights, guard.length)
+            return LearnedLinkage(guarded, self.evidence, weights)
         lowered = guard.lowered(self.likeness, float(self.distance[0]))
         return CompleteLinkage(lowered, self.evidence.apart)
 
@@ -53,7 +53,8 @@ class Compared(NamedTuple):
         groups = self.groups(guard, weights)
         score = groups.scores(np.arange(len(self.evidence.samples)))
         score = (score + score.T) / 2  # Rounding must not make a pair's two scores differ.
-        return score, agglomerate(groups, score, crowding=crowding)
+        frames = sum(map(len, self.evidence.samples)) if weights else np.inf
+        return score, agglomerate(groups, score, crowding=crowding, frames=frames)
 
 
 @dataclass(frozen=True)

@@ -44,11 +44,10 @@ class Site:
         rows, lengths = sample_frames(polyps, width=embeddings.shape[1] // views)
         changes = embeddings[:0]
         if altered:
-            changes = (altered.embeddings - embeddings[altered.rows])[
-                np.isin(altered.rows, polyps.rows)
-            ]
+            own = np.flatnonzero(np.isin(altered.rows, polyps.rows))
+            changes = altered.embeddings[own] - embeddings[altered.rows[own]]
         parts = zip(embeddings[rows].chunk(views, dim=1), changes.chunk(views, dim=1), strict=True)
-        fitted = tuple(fit_whitening(frames, lengths, changes=own) for frames, own in parts)
+        fitted = tuple(fit_whitening(frames, lengths, changes=some) for frames, some in parts)
         return cls(fitted, torch.zeros_like(embeddings[0]))
 
     @classmethod

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import zarr
+from zarr.codecs import ZstdCodec
 
 from storage.cohorts.cohort import Cohort
 from storage.cohorts.columns import KEYS, own_columns, typed
@@ -118,7 +119,7 @@ def _column_cells(frames: pd.DataFrame) -> list[str]:
 
 
 def _write_columns(folder: Path, cells: list[str]) -> None:
-    checked = zarr.codecs.ZstdCodec(checksum=True)
+    checked = ZstdCodec(checksum=True)
     chunks = (min(len(cells), _KEY_CHUNK_ROWS),)
     array = _create_array(
         folder,

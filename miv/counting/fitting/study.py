@@ -36,7 +36,6 @@ _STREAM = 3  # Keeps these random draws apart from the design's.
 _ENOUGH_POLYPS = 120
 _MOST_REPEATS = 8
 _CROWDING = 0.7  # In log odds.
-_BRIEF = 0.8  # Of the usual length of detections.
 
 
 def fit_rule(
@@ -162,9 +161,8 @@ def fit_guard(simulated: Sequence[Simulated]) -> Guard:
     distances = np.array([one.compared.distance for one in simulated])
     usual, limit = Guard.familiar(distances[:, 0].tolist())
     likeness = [one.compared.likeness for one in simulated]
-    if cosines := [own for own in likeness if isinstance(own, Similarities)]:
-        length = _BRIEF * float(np.quantile([own.length for own in cosines], 0.75))
-        return Guard(usual, limit, views=usual_views(distances), length=length)
+    if isinstance(likeness[0], Similarities):
+        return Guard(usual, limit, views=usual_views(distances))
     scores = [own for own in likeness if isinstance(own, np.ndarray)]
     same, pooled = pooled_pairs(zip((one.polyp for one in simulated), scores, strict=True))
     unrelated = np.median(pooled[~same]) if not same.all() else 0.0

@@ -24,7 +24,6 @@ _PRIORS = Terms(
     crop_shortfall=(-4, 4, -30, 0),
     smaller=(-2.8, 0.05, -4, 4),
     larger=(-0.4, 0.05, -4, 4),
-    brevity=(-14, 0.05, -16, 0),
     touching=(1, 0.3, 0, 3),
     fragment=(5.5, 0.3, 0, 8),
     gap=(-0.5, 0.2, -1, 0),

@@ -165,6 +165,15 @@ def test_among_many_groups_a_merge_needs_more_evidence():
     assert (groups(3), groups(30)) == (2, 30)
 
 
+def test_among_small_groups_a_merge_needs_more_evidence():
+    def groups(frames):
+        score = np.array([[0, 1.0], [1.0, 0]])
+        linkage = CompleteLinkage(score, np.zeros((2, 2), bool))
+        return len(set(agglomerate(linkage, score, crowding=0, frames=frames).groups(0)))
+
+    assert (groups(frames=4), groups(frames=20)) == (2, 1)
+
+
 @given(st.integers(0, 999))
 def test_merged_groups_score_as_if_they_had_been_one_detection(seed):
     rng = np.random.default_rng(seed)
@@ -172,7 +181,7 @@ def test_merged_groups_score_as_if_they_had_been_one_detection(seed):
     segments = rng.choice(["", "caecum", "rectum"], 12)
     frames = pd.DataFrame({"frame": range(12), "segment": segments, **BOX})
     boxes = Boxes.of(frames.assign(time_seconds=np.arange(12) * 30.0))
-    weights = Terms(*rng.normal(size=len(Terms._fields)))._replace(brevity=0)
+    weights = Terms(*rng.normal(size=len(Terms._fields)))
 
     def linkage(*cuts):
         detections = np.split(np.arange(12), cuts)
