@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 import timm
@@ -12,9 +13,12 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
+from features.devices import autocast
+from features.settings import Precision
 from miv.design.exemplars import PADDING, Exemplars, draw_exemplars
 from miv.settings import ExemplarSettings, HeadSettings, TrainingSettings
 from miv.training.trainer import Fold
+from storage.frames.field_of_view import masked
 
 
 class PlainHead(nn.Module):
@@ -45,11 +49,11 @@ class PlainHead(nn.Module):
 
     def forward(self, query: Tensor, bag: Tensor, mask: Tensor) -> Tensor:
         """query: (batch, width); bag: (batch, member, width); mask: (batch, member)."""
-        if mask.is_cpu and not mask.all():
+        if not torch.compiler.is_compiling() and mask.is_cpu and not mask.all():
             frames = self.transform(torch.cat([query, bag[mask]]))
             members = frames.new_zeros(*mask.shape, frames.shape[1])
             members[mask] = frames[len(query) :]
-        else:  # The GPU benchmark's bags are full, and asking would make it wait.
+        else:  # The benchmarks' bags are full, and asking would stall a GPU or the compiler.
             frames = self.transform(torch.cat([query, bag.flatten(0, 1)]))
             members = frames[len(query) :].unflatten(0, mask.shape)
         query, share = frames[: len(query)], (mask / mask.sum(1, keepdim=True))[..., None]
@@ -99,12 +103,19 @@ def plain_fit(
     head: HeadSettings,
     exemplars: ExemplarSettings,
     training: TrainingSettings,
+    *,
+    tuned: Precision | None = None,
 ) -> np.ndarray:
-    """Fit one head, and return its best epoch's validation logits."""
+    """Fit one head, and return its best epoch's validation logits.
+
+    With `tuned`, products are in that precision, and torch.compile builds the training step.
+    """
     rng, device = np.random.default_rng(fold.seed), embeddings.device
     torch.manual_seed(int(rng.integers(2**31)))
     model = PlainHead(head, embeddings.shape[1]).to(device)
-    optimiser = torch.optim.RMSprop(model.parameters(), lr=training.rate)
+    optimiser = torch.optim.RMSprop(
+        model.parameters(), lr=training.rate, foreach=bool(tuned) or None
+    )
     plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(
         optimiser, factor=0.5, patience=training.halve_after - 1, threshold=0
     )
@@ -113,13 +124,19 @@ def plain_fit(
     def predict(query: Tensor, bag: Tensor) -> Tensor:
         return model(embeddings[query], embeddings[bag], bag != PADDING)
 
+    def learn(query: Tensor, bag: Tensor, label: Tensor) -> Tensor:
+        if not tuned or len(label) < training.batch_size:  # One shape needs one compilation.
+            return criterion(predict(query, bag), label)
+        with autocast(device, tuned):
+            return _compiled_loss()(model, embeddings, query, bag, label)
+
     least, best_epoch = math.inf, 0
     for epoch in range(training.epochs):
         query, bag, label = _flat(draw_exemplars(fold.training, exemplars, rng), device)
         model.train()
         for batch in torch.randperm(len(label), device=device).split(training.batch_size):
             optimiser.zero_grad()
-            criterion(predict(query[batch], bag[batch]), label[batch]).backward()
+            learn(query[batch], bag[batch], label[batch]).backward()
             optimiser.step()
         model.eval()
         with torch.no_grad():
@@ -131,6 +148,16 @@ def plain_fit(
         elif epoch - best_epoch >= training.patience:
             break
     return best[0].cpu().numpy()
+
+
+@cache
+def _compiled_loss() -> Callable[..., Tensor]:
+    def loss(model: nn.Module, values: Tensor, query: Tensor, bag: Tensor, label: Tensor) -> Tensor:
+        logit = model(values[query], values[bag], bag != PADDING)
+        return nn.functional.binary_cross_entropy_with_logits(logit, label)
+
+    torch._dynamo.config.recompile_limit = 64  # Each head is compiled by itself.
+    return torch.compile(loss, dynamic=False)
 
 
 def _flat(exemplars: Exemplars, device: torch.device) -> tuple[Tensor, ...]:
@@ -147,11 +174,11 @@ class _Images(Dataset):
         return len(self.paths)
 
     def __getitem__(self, index: int) -> Tensor:
-        return self.transform(Image.open(self.paths[index]).convert("RGB"))
+        return self.transform(masked(Image.open(self.paths[index]).convert("RGB")))
 
 
 class PlainExtractor:
-    """A DataLoader with workers, timm's transform, and float32 under inference mode."""
+    """A DataLoader with workers, the default mask, timm's transform, and float32."""
 
     def __init__(self, model: str, weights: str, batch_size: int) -> None:
         self.model, self.batch_size = timm.create_model(model).eval(), batch_size

@@ -97,20 +97,28 @@ class Third:
         yield "the paper's method", self.count(paper, first)
         yield "the first release", self.scores(_with_truth(self._released(boxes), self.usual))
 
+    def released_matcher(self) -> Path:
+        """Return the first release's `best`, trained by that release on this third's cohort."""
+        workspace = self.bench.folder / f"released{self.number}"
+        if not (matcher := workspace / "studies" / "best" / "matcher").exists():
+            options = ("--preset", "best", "--workspace", workspace)
+            released_miv(self.bench.folder, "run", self.cohort, *options)
+        return matcher
+
     def _released(self, boxes: pd.DataFrame) -> pd.DataFrame:
         """Group by the release's `best`. It reads no boxes, so it is given runs cut by time."""
-        folder, result = self.bench.folder, self.usual / "released"
+        result = self.usual / "released"
         steps = boxes.groupby(["patient_id", "camera"])["frame"].diff()
         runs = (
             (~(steps <= MOST_MISSED + 1)).groupby([boxes["patient_id"], boxes["camera"]]).cumsum()
         )
         boxes = boxes.assign(detection_id=boxes["camera"].astype(str) + "-" + runs.astype(str))
         if not result.exists():
-            table, workspace = self.usual / "runs.csv", folder / f"released{self.number}"
-            boxes.drop_duplicates(DETECTION_KEYS).to_csv(table, index=False)
-            released_miv(folder, "run", self.cohort, "--preset", "best", "--workspace", workspace)
-            matcher = workspace / "studies" / "best" / "matcher"
-            released_miv(folder, "identify", table, "--matcher", matcher, "--out", result)
+            boxes.drop_duplicates(DETECTION_KEYS).to_csv(
+                table := self.usual / "runs.csv", index=False
+            )
+            options = ("--matcher", self.released_matcher(), "--out", result)
+            released_miv(self.bench.folder, "identify", table, *options)
         return boxes.merge(pd.read_csv(result / "groups.csv"))
 
 

@@ -17,7 +17,7 @@ from miv.counting.fitting.examinations import (
 )
 from miv.counting.fitting.figures import Scored
 from miv.counting.fitting.imitation import find_passages
-from miv.counting.fitting.promise import CONFORMAL_PATIENTS, operating_points, standard_error
+from miv.counting.fitting.promise import operating_points, standard_error
 from miv.counting.fitting.study import by_input_kind, rule_from, sample_size, usual_views
 from miv.counting.guard import Guard
 from miv.counting.rule import Rule
@@ -90,9 +90,7 @@ def calibrate_labelled(
         return Calibration(moved, adjusted, lacking)
 
     simulated = _simulate(rule, None if rule.is_learned else head, embeddings, cohort, polyps)
-    # The learned score has weights to refit too, and with fewer patients that hid too many polyps.
-    enough = CONFORMAL_PATIENTS if rule.is_learned else ENOUGH_PATIENTS
-    if several >= enough and has_duplicates:
+    if several >= ENOUGH_PATIENTS and has_duplicates:
         adjusted.append(f"Set the threshold and the probabilities anew, on {len(polyps)} polyps.")
         return Calibration(rule_from(moved.site, simulated, cohort, polyps), adjusted, lacking)
 

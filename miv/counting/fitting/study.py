@@ -121,14 +121,14 @@ def rule_from(site: Site, simulated: Sequence[Simulated], cohort: Labelled, poly
 
 
 def _standard_errors(simulated: Sequence[Simulated], *, is_learned: bool) -> float:
-    """Return the threshold's margin, in standard errors.
+    """Return the threshold's margin, in standard errors of the mean score of different polyps.
 
-    Complete linkage hangs on single pairs, and a single style has no harder one to cover it.
-    Borrowed examinations are pooled over all styles, of which the hard ones act as a margin too.
+    Borrowed examinations hold many more pairs than polyps, and are pooled over all styles. For the
+    learned score, the hard styles then act as a margin too.
     """
-    if not is_learned or len({one.style for one in simulated}) == 1:
-        return 2
-    return 0.25 if any(one.is_borrowed for one in simulated) else 1
+    if not any(one.is_borrowed for one in simulated):
+        return 3.5  # Two standard errors of a normal distribution's 98th percentile.
+    return 0.25 if is_learned and len({one.style for one in simulated}) > 1 else 2
 
 
 def sample_size(cohort: Labelled, polyps: Polyps) -> int:

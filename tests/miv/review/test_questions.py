@@ -75,7 +75,7 @@ def test_the_sides_of_a_cut_are_not_compared_until_one_has_left_its_group(reader
     ("probability", "apart", "reason"),
     [
         (0.99999, [("a", "b")], "Match over 99%, but they were flagged separately in the same"),
-        (0.7, [], "Match 70%, but among this many groups"),
+        (0.7, [], "Match 70%, but among many or small groups"),
         (0.4, [], "Match 40%. The model merges from 60%."),
     ],
 )

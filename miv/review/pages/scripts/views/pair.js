@@ -181,5 +181,5 @@ export function whyUnmerged(link, thresholds, likeness) {
     return `${match}. This matcher is set to merge only when it is all but certain.`;
   if (link.probability < thresholds.chosen)
     return `${match}. The model merges from ${percent(thresholds.chosen)}.`;
-  return `${match}, but among this many groups some look alike by chance, so the model asked for more.`;
+  return `${match}, but among many or small groups some look alike by chance, so the model asked for more.`;
 }
