@@ -32,14 +32,14 @@ format: $(READY)
 	$(BIN)/ruff format
 
 bench: $(READY)
-	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed.cpu
 
 # For a host that has only torch and timm, so it builds nothing.
 bench-gpu:
-	$(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu
+	$(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) -m benchmarks.speed.gpu
 
 faults: $(READY)
-	$(BIN)/python -m benchmarks.faults "$$(mktemp -d)"
+	$(BIN)/python -m benchmarks.faults.trials "$$(mktemp -d)"
 
 $(READY): pyproject.toml requirements.lock
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -9,8 +9,8 @@ from pydantic import Field
 from flows.runtime.declarations import artifact_key, pipeline_flow
 from flows.runtime.progress import tell, warn
 from flows.runtime.serverless import is_serverless
-from flows.steps.aggregation import NO_MATCHER, publish_study
-from flows.steps.parameters import DEFAULT_WORKSPACE, WorkspaceParameter
+from flows.steps.study.aggregation import NO_MATCHER, publish_study
+from flows.steps.study.parameters import DEFAULT_WORKSPACE, WorkspaceParameter
 from storage.files.layout import Workspace
 from storage.workspace.matchers import MatcherFiles
 from storage.workspace.studies import StudyRecord, trained_plan

@@ -3,8 +3,8 @@
 from flows.planning.fits import encoder_request
 from flows.planning.inputs import check_models, hashed_cohort, warn_of_frames
 from flows.planning.job import Job
-from flows.steps.extraction import extract_set, find_encoders
-from flows.steps.parameters import stage_flow
+from flows.steps.study.extraction import extract_set, find_encoders
+from flows.steps.study.parameters import stage_flow
 
 
 @stage_flow

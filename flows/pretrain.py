@@ -2,8 +2,8 @@
 
 from flows.planning.inputs import check_models, hashed_cohort, warn_of_frames
 from flows.planning.job import Job
-from flows.steps.parameters import stage_flow
-from flows.steps.pretraining import plan_pretraining, report_pretraining, run_pretraining
+from flows.steps.study.parameters import stage_flow
+from flows.steps.study.pretraining import plan_pretraining, report_pretraining, run_pretraining
 from storage.errors import InputError
 
 

@@ -7,8 +7,8 @@ from pydantic import Field
 
 from flows.runtime.declarations import pipeline_flow
 from flows.runtime.progress import tell
-from flows.steps.parameters import DEFAULT_WORKSPACE, WorkspaceParameter
-from flows.steps.refreshing import refresh_extraction, stale_studies
+from flows.steps.study.parameters import DEFAULT_WORKSPACE, WorkspaceParameter
+from flows.steps.study.refreshing import refresh_extraction, stale_studies
 from flows.study import study
 from storage.errors import refuse
 from storage.files.layout import Workspace

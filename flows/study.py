@@ -9,8 +9,8 @@ from flows.planning.inputs import check_models, hashed_cohort
 from flows.planning.job import Job
 from flows.pretrain import pretrain
 from flows.runtime.progress import tell
-from flows.steps.parameters import stage_flow
-from flows.steps.pretraining import fetch_weights
+from flows.steps.study.parameters import stage_flow
+from flows.steps.study.pretraining import fetch_weights
 from flows.train import train
 
 

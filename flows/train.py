@@ -5,8 +5,8 @@ from dataclasses import replace
 from flows.planning.extractions import find_extractions, refuse_leaks, study_rows
 from flows.planning.fits import FitPlan, resolved, split_cohort
 from flows.planning.job import Job
-from flows.steps.parameters import stage_flow
-from flows.steps.training import run_fits, save_plan
+from flows.steps.study.parameters import stage_flow
+from flows.steps.study.training import run_fits, save_plan
 
 
 @stage_flow

@@ -52,5 +52,5 @@ def test_help_imports_nothing_heavy():
 
 def test_the_gpu_benchmark_needs_only_torch_and_timm():
     absent = "zarr xarray dask distributed prefect pydantic pandas scipy sklearn psutil"
-    output = python_without(absent, "from benchmarks.gpu import main; main(smoke=True)")
+    output = python_without(absent, "from benchmarks.speed.gpu import main; main(smoke=True)")
     assert all(line in output for line in ["heads speedup", "extraction share", "SimCLR share"])

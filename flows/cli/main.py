@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Context, Exit, Option, Typer
 
-from flows.cli import (
+from flows.cli.commands import (
     cohorts,
     counting,
     demo,

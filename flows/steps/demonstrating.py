@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from flows.runtime.progress import tell
-from flows.steps.importing_boxes import import_boxes
+from flows.steps.importing.boxes import import_boxes
 from storage.cohorts.synthetic.recordings import Recording, write_box_cohort, write_recordings
 
 PRESET = "best"

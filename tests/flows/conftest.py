@@ -126,7 +126,7 @@ def site(new_site):
 @pytest.fixture(scope="session")
 def tiny_encoder(tmp_path_factory):
     """The settings of a very small encoder with random weights, for tests of the machinery."""
-    from benchmarks.victims import write_tiny_encoder
+    from benchmarks.faults.victims import write_tiny_encoder
 
     return write_tiny_encoder(tmp_path_factory.mktemp("tiny"))
 

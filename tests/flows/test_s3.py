@@ -8,7 +8,7 @@ import pytest
 from s3fs import S3FileSystem
 
 from flows.refresh import refresh
-from flows.steps.importing_boxes import import_boxes
+from flows.steps.importing.boxes import import_boxes
 from storage import FeatureStore
 from storage.cohorts.cohort import read_cohort, read_detections
 from storage.cohorts.synthetic.cohorts import write_cohort

@@ -127,7 +127,7 @@ def _standard_errors(simulated: Sequence[Simulated], *, is_learned: bool) -> flo
     learned score, the hard styles then act as a margin too.
     """
     if not any(one.is_borrowed for one in simulated):
-        return 3.5  # Two standard errors of a normal distribution's 98th percentile.
+        return 2.65  # One and a half standard errors of a normal distribution's 98th percentile.
     return 0.25 if is_learned and len({one.style for one in simulated}) > 1 else 2
 
 

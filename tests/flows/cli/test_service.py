@@ -19,7 +19,7 @@ import psutil
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from benchmarks.victims import write_tiny_encoder
+from benchmarks.faults.victims import write_tiny_encoder
 from storage import FeatureStore
 from storage.files.layout import Workspace
 from tests.flows.runtime.listener import hospital_surroundings, listener

@@ -168,7 +168,7 @@ def test_refresh_works_with_the_workers_of_the_extraction(miv, tiny, monkeypatch
     miv("extract", *tiny.arguments)
     asked = []
     monkeypatch.setattr(
-        "flows.steps.refreshing.working",
+        "flows.steps.study.refreshing.working",
         lambda place, how: asked.append(how) or working(place, how),
     )
     tiny.change_frame(0)

@@ -1,4 +1,4 @@
-"""Quick cases of benchmarks/faults.py: the real command, with no server or cluster named.
+"""Quick cases of benchmarks/faults/trials.py: the real command, with no server or cluster named.
 
 It runs behind a proxy, for a user whose Prefect profile names another server, beside a flows.py.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.faults import FITS, PARTS, Trials, check_sound
+from benchmarks.faults.trials import FITS, PARTS, Trials, check_sound
 from flows.runtime.server.process import remove_abandoned_databases
 from storage.files.locks import locked
 from tests.flows.runtime.listener import hospital_surroundings, listener

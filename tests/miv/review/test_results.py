@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from flows.steps.identifying import identify_into
-from flows.steps.importing_boxes import import_boxes
+from flows.steps.importing.boxes import import_boxes
 from flows.steps.reviewing import apply_review
 from miv.review.referral import ReferralRule
 from storage.cohorts.cohort import read_cohort

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.victims import preload, run_victim
+from benchmarks.faults.victims import preload, run_victim
 from flows.steps.forgetting import forget
 from storage import FeatureStore, InputError
 from storage.store.extractions import extracted_frames, list_extractions

@@ -4,7 +4,7 @@ import { groupBy, perReading, pieceAt, polypAt, polypsOf } from "./reading.js";
 
 // A polyp is compared with only its likeliest partners, so that the questions grow with the number
 // of polyps, and not with its square. These are the least probabilities for its first, second and
-// third partner. benchmarks/reader.py measures their effect.
+// third partner. benchmarks/counting/reader.py measures their effect.
 const WORTH_ASKING = [0.1, 0.2, 0.2];
 // The model knows little about a group of this few boxes, so its first partner is asked about sooner.
 // So is every group's, if the patient has few enough for one merge to change the referral.

@@ -14,8 +14,8 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from benchmarks.baselines import plain_fit
-from benchmarks.workloads import HEADS, PAPER_EXEMPLARS, interleaved, paper_folds
+from benchmarks.speed.baselines import plain_fit
+from benchmarks.speed.workloads import HEADS, PAPER_EXEMPLARS, interleaved, paper_folds
 from features.checkpoints import Checkpoint, find_checkpoint
 from features.devices import choose_device, native_precision
 from features.encoder import Encoder

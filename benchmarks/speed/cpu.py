@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.baselines import PlainExtractor, plain_fit
-from benchmarks.peers import PEERS, run_bare
-from benchmarks.workloads import HEADS, PAPER_EXEMPLARS, interleaved, paper_folds
+from benchmarks.speed.baselines import PlainExtractor, plain_fit
+from benchmarks.speed.peers import PEERS, run_bare
+from benchmarks.speed.workloads import HEADS, PAPER_EXEMPLARS, interleaved, paper_folds
 from features.checkpoints import Checkpoint, find_checkpoint
 from features.devices import native_precision
 from features.encoder import Encoder

@@ -1,7 +1,7 @@
 """The real commands on synthetic frames, with the paper's numbers of patients and polyps.
 
-Usage: python -m benchmarks.paper_size study FOLDER EPOCHS   ResNet-50, 17 heads × 10 folds
-       python -m benchmarks.paper_size scale FOLDER          once and ten times that cohort
+Usage: python -m benchmarks.speed.paper_size study FOLDER EPOCHS   ResNet-50, 17 heads × 10 folds
+       python -m benchmarks.speed.paper_size scale FOLDER          once and ten times that cohort
 """
 
 import shutil
@@ -13,7 +13,7 @@ import torch
 import yaml
 
 from benchmarks.commands import miv
-from benchmarks.workloads import (
+from benchmarks.speed.workloads import (
     HEADS,
     PAPER_EXEMPLARS,
     interleaved,

@@ -1,6 +1,6 @@
 """Does speed cost accuracy? The tuned trainer and the plain one on ClinicDB, over seeds.
 
-Usage: python -m benchmarks.accuracy WORKSPACE, after `miv run` of `quick` on ClinicDB there.
+Usage: python -m benchmarks.speed.accuracy WORKSPACE, after `miv run` of `quick` on ClinicDB there.
 """
 
 import sys
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.baselines import plain_fit
+from benchmarks.speed.baselines import plain_fit
 from miv.design.design import Design
 from miv.heads.scoring import score_exemplars
 from miv.results.metrics import auc

@@ -1,6 +1,6 @@
 """Play a reader who knows the truth, on the review page itself, and count the page's questions.
 
-Usage: python -m benchmarks.reader MADE RESULT [MADE RESULT ...]
+Usage: python -m benchmarks.counting.reader MADE RESULT [MADE RESULT ...]
 
 MADE is a folder from `recordings.py make`, and RESULT is what `miv identify` made of its boxes.
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from flows.cli.importers import importers
+from flows.cli.commands.importers import importers
 from flows.runtime.progress import terminal
 from storage.cohorts.cohort import read_detections
 from storage.errors import InputError

@@ -10,8 +10,8 @@ from flows.planning.encoders import adopt, published_checkpoint
 from flows.planning.job import Job
 from flows.runtime.cluster import Workers
 from flows.runtime.progress import progress_bar, tell
-from flows.steps.pretraining import plan_pretraining
-from flows.steps.tasks import encode_frames
+from flows.steps.study.pretraining import plan_pretraining
+from flows.steps.study.tasks import encode_frames
 from storage.cohorts.cohort import Cohort
 from storage.cohorts.pictures import pictures_of
 from storage.errors import InputError

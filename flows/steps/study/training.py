@@ -10,7 +10,7 @@ from flows.planning.fits import FitPlan
 from flows.planning.job import Job
 from flows.runtime.cluster import Workers
 from flows.runtime.progress import progress_bar, tell, warn
-from flows.steps.tasks import fit_head
+from flows.steps.study.tasks import fit_head
 from miv.settings import HeadSettings
 from storage.cohorts.cohort import Unreadable
 from storage.errors import DamagedError

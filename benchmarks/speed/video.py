@@ -1,6 +1,6 @@
 """Reading 1,000 flagged frames of a long video, against decoding all of it.
 
-python -m benchmarks.video FOLDER
+python -m benchmarks.speed.video FOLDER
 
 The video is generated: one stretch of drifting texture with sensor noise, encoded as H.264 with
 x264's default keyframe interval and B-frames, and repeated without encoding again. Times are CPU

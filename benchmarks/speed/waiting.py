@@ -1,7 +1,7 @@
 """The commands on which a user waits, timed whole, beside a checkout of the first release.
 
-Usage: python -m benchmarks.waiting identify CLINICDB SIMULATORS FOLDER
-       python -m benchmarks.waiting rerun FOLDER
+Usage: python -m benchmarks.speed.waiting identify CLINICDB SIMULATORS FOLDER
+       python -m benchmarks.speed.waiting rerun FOLDER
 """
 
 import shutil
@@ -19,10 +19,10 @@ import torch
 import yaml
 
 from benchmarks.commands import MIV
-from benchmarks.counted import Bench, count_all
-from benchmarks.recordings import Third
+from benchmarks.counting.bench import Bench, count_all
+from benchmarks.counting.recordings import Third
 from benchmarks.release import released_miv
-from benchmarks.workloads import interleaved, polyps_per_patient
+from benchmarks.speed.workloads import interleaved, polyps_per_patient
 from storage.cohorts.columns import SECONDS
 from storage.cohorts.synthetic.cohorts import write_cohort
 

@@ -6,7 +6,7 @@ from this third's recordings. It is calibrated on those recordings' boxes, with 
 
 The site `real` is the frames as they are, under a matcher that was trained on synthetic frames.
 
-Usage: python -m benchmarks.sites CLINICDB SIMULATORS FOLDER
+Usage: python -m benchmarks.counting.sites CLINICDB SIMULATORS FOLDER
 """
 
 import sys
@@ -17,9 +17,9 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from benchmarks.counted import Bench, count_all, no_guard, print_means
-from benchmarks.looks import LOOKS, with_look
-from benchmarks.recordings import THIRDS, Third
+from benchmarks.counting.bench import Bench, count_all, no_guard, print_means
+from benchmarks.counting.looks import LOOKS, with_look
+from benchmarks.counting.recordings import THIRDS, Third
 from flows.matching.parts import MatcherParts
 from miv.counting.fitting.calibration import calibrate_on_boxes
 from miv.counting.fitting.examinations import one_thread

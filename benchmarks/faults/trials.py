@@ -1,11 +1,11 @@
 """Break real runs, and check that nothing is lost.
 
-Usage: python -m benchmarks.faults FOLDER [KILLS]
+Usage: python -m benchmarks.faults.trials FOLDER [KILLS]
 
 After each fault the store must verify, no lock may be held, and the study, run again, must end
 with the very results of an unbroken one. The full disk is a small tmpfs, and needs root.
 So does the exFAT disk, which has no hard links, and also needs exfatprogs and exfat-fuse.
-Then benchmarks/kills.py makes the KILLS, 100 by default.
+Then benchmarks/faults/kills.py makes the KILLS, 100 by default.
 """
 
 import os
@@ -23,9 +23,9 @@ import pandas as pd
 import psutil
 import yaml
 
-from benchmarks import kills
 from benchmarks.commands import MIV
-from benchmarks.victims import write_tiny_encoder
+from benchmarks.faults import kills
+from benchmarks.faults.victims import write_tiny_encoder
 from storage.cohorts.synthetic.cohorts import write_cohort
 from storage.files.layout import Workspace
 from storage.files.locks import is_locked

@@ -4,9 +4,9 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from flows.cli.importers import importers
+from flows.cli.commands.importers import importers
 from flows.runtime.progress import terminal
-from flows.steps.importing import import_real_colon
+from flows.steps.importing.real_colon import import_real_colon
 from storage.cohorts.cohort import read_cohort
 from storage.errors import InputError
 from storage.frames.boxes import CORNERS

@@ -4,7 +4,7 @@ For each third of the sequences, matchers are trained on the other two, and coun
 patients. The first table has `best` and what each of its parts gains. The second compares it with
 the first release and the paper's method, on the first patients of the same recordings.
 
-Usage: python -m benchmarks.recordings CLINICDB SIMULATORS FOLDER [--no-baselines]
+Usage: python -m benchmarks.counting.recordings CLINICDB SIMULATORS FOLDER [--no-baselines]
 """
 
 import sys
@@ -16,8 +16,8 @@ from unittest.mock import patch
 
 import pandas as pd
 
-from benchmarks.counted import Bench, count_all, no_guard, print_means, share_in_range
-from benchmarks.counting import METHODS
+from benchmarks.counting.bench import Bench, count_all, no_guard, print_means, share_in_range
+from benchmarks.counting.detections import METHODS
 from benchmarks.release import released_miv
 from flows.matching.parts import MatcherParts
 from miv.counting.tracking import MOST_MISSED

@@ -1,9 +1,9 @@
-"""Two real sequences that nothing is chosen on: Kvasir-Capsule's one polyp, and seq27's two.
+"""Two real sequences with a known count: Kvasir-Capsule's one polyp, and seq27's two.
 
-Each third's matcher from `benchmarks.recordings` counts the capsule's frames, as boxes and cut into
+Each third's matcher from recordings.py counts the capsule's frames, as boxes and cut into
 detections. seq27 is counted only by the matcher that was not trained on it.
 
-Usage: python -m benchmarks.untuned CLINICDB SIMULATORS FOLDER KVASIR
+Usage: python -m benchmarks.counting.real CLINICDB SIMULATORS FOLDER KVASIR
 """
 
 import sys
@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.counted import Bench
-from benchmarks.recordings import THIRDS, Third
+from benchmarks.counting.bench import Bench
+from benchmarks.counting.recordings import THIRDS, Third
 from flows import Matcher
 
 
@@ -37,7 +37,7 @@ def _inputs(third: Third, kvasir: Path) -> Iterator[tuple[str, pd.DataFrame]]:
 def main(bench: Bench, kvasir: Path) -> None:
     with bench.services():
         thirds = [Third(bench, number) for number in THIRDS]
-    table, counts = bench.folder / "untuned.csv", {}
+    table, counts = bench.folder / "real.csv", {}
     for third in thirds:
         for name, rows in _inputs(third, kvasir):
             rows.to_csv(table, index=False)

@@ -1,6 +1,6 @@
 """SIGKILL six commands at moments spread over all their writes, and check that nothing is lost.
 
-Usage: python -m benchmarks.kills FOLDER [KILLS]
+Usage: python -m benchmarks.faults.kills FOLDER [KILLS]
 
 Each command first runs unbroken. Then it is killed, with its Dask worker, at one of its writes,
 renames and deletions. What is published must be whole, as before or as after. Run again, the
@@ -26,7 +26,7 @@ import pandas as pd
 import yaml
 
 import flows  # noqa: F401  Switches Prefect's telemetry off before Prefect is imported.
-from benchmarks.victims import Ended, preload, run_victim, write_tiny_encoder
+from benchmarks.faults.victims import Ended, preload, run_victim, write_tiny_encoder
 from flows.runtime.server.private import private_server
 from miv.review.readings import Reading, Review
 from miv.review.result import Result
@@ -259,7 +259,7 @@ def _check_resumed(trial: Trial, live: Path, after: State) -> None:
 def main(folder: Path, kills: int) -> None:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     packages = ["storage", "features", "miv", "flows"]
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     own = (m.name for p in packages for m in pkgutil.walk_packages([str(root / p)], f"{p}."))
     preload(["flows", *_LIBRARIES, *own])
     (studied := folder / "studied").mkdir(parents=True)

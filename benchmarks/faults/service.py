@@ -1,6 +1,6 @@
 """docker-compose.yml's own commands and health checks, as plain processes on loopback.
 
-Usage: python -m benchmarks.service CLINICDB FOLDER POSTGRES_BIN
+Usage: python -m benchmarks.faults.service CLINICDB FOLDER POSTGRES_BIN
 
 It runs `prefect deployment run study/default` on ClinicDB against PostgreSQL, a Dask scheduler and
 two workers, and leaves FOLDER/workspace to compare with a local run's.
@@ -19,7 +19,7 @@ from pathlib import Path
 import yaml
 
 POSTGRES_PORT = "54329"
-COMPOSE = yaml.safe_load((Path(__file__).parents[1] / "docker-compose.yml").read_text())
+COMPOSE = yaml.safe_load((Path(__file__).parents[2] / "docker-compose.yml").read_text())
 
 
 class Services:

@@ -11,7 +11,7 @@ from flows.planning.inputs import hash_cohort, with_stand_in_polyps
 from flows.runtime.cluster import working
 from flows.runtime.progress import tell, warn
 from flows.runtime.workers.settings import Compute
-from flows.steps.extraction import extract_set
+from flows.steps.study.extraction import extract_set
 from storage.cohorts.cohort import Cohort, read_cohort
 from storage.cohorts.pictures import viewed
 from storage.errors import InputError

@@ -47,7 +47,7 @@ def boxes(
     ] = None,
 ) -> None:
     """Import a detector's boxes for one camera's recording."""
-    from flows.steps.importing_boxes import import_boxes
+    from flows.steps.importing.boxes import import_boxes
 
     table = import_boxes(
         source,
@@ -77,7 +77,7 @@ def real_colon(
     ] = 100,
 ) -> None:
     """Import REAL-Colon: each video is a patient, and each unique_id a polyp."""
-    from flows.steps.importing import import_real_colon
+    from flows.steps.importing.real_colon import import_real_colon
 
     terminal.show_files(Cohort=import_real_colon(source, out, frames_per_polyp=frames_per_polyp))
 
@@ -94,7 +94,7 @@ def embeddings(
     workspace: options.Workspace = options.WORKSPACE,
 ) -> None:
     """Publish embeddings that were computed elsewhere as a feature set, to train heads on."""
-    from flows.steps.importing_embeddings import import_embeddings
+    from flows.steps.importing.embeddings import import_embeddings
     from storage.files.layout import Workspace
 
     features = import_embeddings(file, keys, name, Workspace.at(workspace))

@@ -5,7 +5,7 @@ from flows.planning.fits import split_cohort
 from flows.planning.job import Job
 from flows.runtime.cluster import Workers
 from flows.runtime.progress import progress_bar, tell
-from flows.steps.tasks import train_encoder
+from flows.steps.study.tasks import train_encoder
 from storage.cohorts.cohort import Cohort
 from storage.wording import plural
 

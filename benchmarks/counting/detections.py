@@ -1,8 +1,6 @@
 """Counting ready-made detections: train on two thirds of ClinicDB, and count on the other third.
 
-A seed moves the split, the exemplars and the training; the examinations stay the same.
-
-Usage: python -m benchmarks.counting CLINICDB SIMULATORS FOLDER [METHOD...]
+Usage: python -m benchmarks.counting.detections CLINICDB SIMULATORS FOLDER [METHOD...]
 """
 
 import sys
@@ -10,27 +8,24 @@ from importlib import import_module
 from itertools import product
 from pathlib import Path
 
-from benchmarks.counted import Bench, count_all, print_means
+from benchmarks.counting.bench import Bench, count_all, print_means
 from flows.matching.parts import MatcherParts
 
 METHODS = {
     "best": {"preset": "best"},
     "paper": {"preset": "quick", "grid": {"poolings": ["dba_l1"], "heads": [2]}},
 }
-SEEDS = range(1)
 FIGURES = ["pair_auc", "polyps_hidden", "duplicates_found", "exact_count_rate"]
 
 
-def measure(bench: Bench, style: str, third: int, method: str, seed: int) -> dict[str, object]:
+def measure(bench: Bench, style: str, third: int, method: str) -> dict[str, object]:
     options = ("--style", style, "--fold", f"{third}/3")
     cohort, made = (
         bench.simulated(f"{style}-{command}{third}", "exams", command, *options)
         for command in ("cohort", "make")
     )
-    name, settings = f"{method}-{style}-{third}-{seed}", {"seed": seed, "splits": {"seed": seed}}
-    parts = MatcherParts(
-        bench.trained(cohort / "manifest.csv", name, **METHODS[method], **settings), "auto"
-    )
+    matcher = bench.trained(cohort / "manifest.csv", f"{method}-{style}-{third}", **METHODS[method])
+    parts = MatcherParts(matcher, "auto")
     found = count_all(*bench.encoded(parts, made / "detections.csv"), parts.head, parts.rule)
     found.pairs.to_csv(made / "pairs.csv", index=False)
     found.groups.to_csv(made / "groups.csv", index=False)
@@ -41,7 +36,7 @@ def measure(bench: Bench, style: str, third: int, method: str, seed: int) -> dic
 
 
 def main(bench: Bench, methods: list[str]) -> None:
-    runs = product(("plain", "levelled"), (1, 2, 3), methods, SEEDS)
+    runs = product(("plain", "levelled"), (1, 2, 3), methods)
     with bench.services():
         print_means([measure(bench, *run) for run in runs], ["style", "method"])
 

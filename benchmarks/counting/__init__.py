@@ -1,0 +1,1 @@
+"""How well polyps are counted, and how many questions a review takes."""

@@ -1,0 +1,1 @@
+"""The `miv` commands. Each parses its options, calls a flow or a step, and prints."""

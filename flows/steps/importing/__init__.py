@@ -1,0 +1,1 @@
+"""The steps of `miv import`, one module for each thing that it imports."""
