@@ -1,5 +1,8 @@
 """Finding a frame's field of view: the lit image, without the text that viewers print around it."""
 
+import math
+from functools import lru_cache
+
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -18,21 +21,31 @@ def outline(image: Image.Image) -> np.ndarray:
 
     For a frame that is almost entirely dark, return the corners of the whole frame.
     """
+    size = np.array(image.size)
+    grid = np.maximum(size * _GRID // size.max(), 1)
+    red, green, blue = np.asarray(image.resize(tuple(grid), Image.Resampling.NEAREST)).T
+    lit = np.maximum(np.maximum(red, green), blue).T > _LIT
+    hull = _hull(np.packbits(lit).tobytes(), lit.shape)
+    return np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * size if hull is None else hull * size / grid
+
+
+@lru_cache(maxsize=4096)  # A frame is checked, encoded, cropped and shown, each with its outline.
+def _hull(bits: bytes, shape: tuple[int, int]) -> np.ndarray | None:
+    """Return the hull of a mask's large areas, in cells, or None if it has none."""
     # Imported here, so that unmasked frames can be encoded on a host without SciPy.
     from scipy import ndimage
     from scipy.spatial import ConvexHull
 
-    size = np.array(image.size)
-    grid = np.maximum(size * _GRID // size.max(), 1)
-    lit = np.asarray(image.resize(tuple(grid), Image.Resampling.NEAREST)).max(-1) > _LIT
+    lit = np.unpackbits(np.frombuffer(bits, np.uint8), count=math.prod(shape)).reshape(shape)
     areas, _ = ndimage.label(ndimage.grey_opening(lit, size=_THINNEST, mode="constant"))
     cells = np.bincount(areas[areas > 0], minlength=1)
     if cells.max() < _LEAST_SHARE * lit.size:
-        return np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * size
+        return None
     area = (cells >= _PART_OF_PICTURE * cells.max())[areas]
-    edge = np.argwhere(area & ~ndimage.binary_erosion(area))[:, ::-1]
-    corners = np.concatenate([edge + step for step in [(0, 0), (1, 0), (1, 1), (0, 1)]])
-    return corners[ConvexHull(corners).vertices] * size / grid
+    rows = np.flatnonzero(area.any(1))
+    ends = area[rows].argmax(1), shape[1] - area[rows, ::-1].argmax(1)
+    corners = np.concatenate([np.c_[x, y] for x in ends for y in (rows, rows + 1)])
+    return corners[ConvexHull(corners).vertices]
 
 
 def masked(image: Image.Image) -> Image.Image:

@@ -40,7 +40,9 @@ def cluster():
 
 @pytest.fixture(scope="session")
 def api():
-    with prefect_api() as url:
+    """The server. Studies beside it simulate few examinations; tests/miv/counting checks those."""
+    with prefect_api() as url, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("miv.counting.fitting.examinations._MOST_ROUNDS", 3)
         yield url
 
 
