@@ -107,6 +107,13 @@ def no_guard() -> Iterator[None]:
 
 
 def print_means(rows: Iterable[Mapping[str, object]], by: list[str]) -> None:
-    """Print each figure's mean, with its standard deviation over the column `third`."""
-    table = pd.DataFrame(rows).groupby([*by, "third"], sort=False).mean().groupby(by, sort=False)
+    """Print each figure's mean, with its standard deviation over the column `third`.
+
+    Each row also goes to standard error as soon as it is measured.
+    """
+    kept = []
+    for row in rows:
+        print(*row.values(), file=sys.stderr, flush=True)
+        kept.append(row)
+    table = pd.DataFrame(kept).groupby([*by, "third"], sort=False).mean().groupby(by, sort=False)
     print((table.mean().map("{:.3f}".format) + table.std().map(" ± {:.3f}".format)).to_string())

@@ -38,7 +38,7 @@ def measure(bench: Bench, style: str, third: int, method: str) -> dict[str, obje
 def main(bench: Bench, methods: list[str]) -> None:
     runs = product(("plain", "levelled"), (1, 2, 3), methods)
     with bench.services():
-        print_means([measure(bench, *run) for run in runs], ["style", "method"])
+        print_means((measure(bench, *run) for run in runs), ["style", "method"])
 
 
 if __name__ == "__main__":

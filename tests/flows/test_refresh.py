@@ -6,7 +6,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file, save_file
 
-from features import checkpoints
+from features.libraries import timm_models
 from features.settings import REVISIONS
 from flows.refresh import refresh
 from flows.runtime.progress import terminal
@@ -54,10 +54,8 @@ def test_a_study_that_a_killed_run_had_moved_aside_is_not_overlooked(studied, re
 
 
 def test_refresh_notices_new_preprocessing(miv, studied, refreshed, monkeypatch):
-    known = checkpoints._timm_configuration
-    monkeypatch.setattr(
-        checkpoints, "_timm_configuration", lambda m: known(m) | {"mean": (0.5,) * 3}
-    )
+    known = timm_models.configuration
+    monkeypatch.setattr(timm_models, "configuration", lambda m: known(m) | {"mean": (0.5,) * 3})
     assert "the preprocessing changed (mean)" in refreshed(studied)[1]
     assert len(versions(studied)) == 2
 

@@ -88,12 +88,12 @@ def test_a_missing_or_changed_plugin_is_named(bench, installed, monkeypatch):
     metadata.write_text(before.replace("Version: 1.0", "Version: 1.1"))
     try:
         assert load_config("best", bench / "head.yaml").grid.poolings == ("plugin:nearest==1.1",)
-        with pytest.raises(InputError, match=r"'textures' is needed at version 1.0, and 1.1 is"):
+        with pytest.raises(InputError, match=r"'nearest' is needed at version 1.0, and 1.1 is"):
             Matcher.load(study_of(bench, "head"))
     finally:
         metadata.write_text(before)
     monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry != str(installed)])
-    with pytest.raises(InputError, match="'textures' is a plug-in that is not installed"):
+    with pytest.raises(InputError, match="'nearest' is a plug-in that is not installed"):
         Matcher.load(study_of(bench, "head"))
     with pytest.raises(InputError, match="there is no head 'nearest'"):
         load_config("best", bench / "head.yaml")

@@ -44,7 +44,7 @@ def test_paths_start_at_the_file_and_names_are_implied(tmp_path):
         ("folds: 3", "line 1: unknown setting folds. Did you mean splits.folds"),
         ("features:\n- name: a\n  wieghts: x", "line 3: unknown setting.*features.weights"),
         ("\nsplits: {folds: 1}", "line 2: splits: folds must be from 2"),
-        ("grid: {poolings: [sum]}", "line 1: grid.poolings.*'vema'"),
+        ("grid: {poolings: [sum]}", "line 1: grid.poolings.*no head 'sum'.*vema"),
         ("grid: {heads: [3]}", "3 heads do not divide 512"),
         ("training: {rate: .nan}", "training.rate"),
         ("features: [vit, vit]", "one name"),
