@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -80,14 +81,16 @@ class Encoder:
             threads=_DECODERS.get(self.device.type, self._threads),
             retouch=retouch,
         )
-        encoded = map_ahead(self._encoded, decoded, threads=self._threads if is_cpu else 1)
-        for batch, (embeddings, colours) in zip(batches, encoded, strict=True):
-            if not (finite := np.isfinite(embeddings).all(1)).all():
-                raise InputError(
-                    f"{self.spec.model} gives values that are not finite for "
-                    f"{batch[finite.argmin()].path}. Check its weights, or set precision: float32."
-                )
-            yield embeddings, colours
+        # A plug-in may keep state between the steps of one call.
+        threads = self._threads if is_cpu and not _has_plugin(self.spec) else 1
+        with closing(map_ahead(self._encoded, decoded, threads=threads)) as encoded:
+            for batch, (embeddings, colours) in zip(batches, encoded, strict=True):
+                if not (finite := np.isfinite(embeddings).all(1)).all():
+                    raise InputError(
+                        f"{self.spec.model} gives values that are not finite for "
+                        f"{batch[finite.argmin()]}. Check its weights, or set precision: float32."
+                    )
+                yield embeddings, colours
 
     def _encoded(self, pixels: Tensor) -> tuple[np.ndarray, np.ndarray]:
         pixels = pixels.to(self.device)
@@ -127,8 +130,12 @@ def is_traced(spec: EncoderSpec) -> bool:
 
     A plug-in's code may branch on its input, which a trace would miss.
     """
-    has_plugin = any(network.model.startswith(PLUGIN) for network in spec.networks)
-    return spec.image_size >= _LEAST_TRACED_SIZE and spec.precision != "float16" and not has_plugin
+    is_large = spec.image_size >= _LEAST_TRACED_SIZE
+    return is_large and spec.precision != "float16" and not _has_plugin(spec)
+
+
+def _has_plugin(spec: EncoderSpec) -> bool:
+    return any(network.model.startswith(PLUGIN) for network in spec.networks)
 
 
 def _graphs_in(arrays: Mapping[str, np.ndarray], number: int) -> list[Graph]:

@@ -1,7 +1,7 @@
 """Decoding frames into batches with threaded prefetching, and preprocessing their pixels."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -66,7 +66,7 @@ def decode_batches(
 
 def map_ahead(
     work: Callable[[Tensor], R], batches: Iterable[Tensor], *, threads: int
-) -> Iterator[R]:
+) -> Generator[R, None, None]:
     """Like `map`, but each batch is worked on by one of several threads, which uses one core."""
     if threads == 1:
         yield from map(work, batches)

@@ -5,7 +5,7 @@ instead of being kept. That takes about a third longer, and gives the same weigh
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -57,7 +57,8 @@ def _switch_on(network: nn.Module) -> None:
     module: Any
     for module in network.children():
         if hasattr(module, "set_grad_checkpointing"):
-            module.set_grad_checkpointing(True)
+            with suppress(AssertionError):  # timm's way of saying that this model cannot.
+                module.set_grad_checkpointing(True)
         elif isinstance(module, HubBackbone) and module.model.supports_gradient_checkpointing:
             # transformers has renamed this method.
             names = ("activation_checkpointing_enable", "gradient_checkpointing_enable")

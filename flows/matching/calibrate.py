@@ -85,7 +85,7 @@ def _write(
         folder,
         description.model_dump(mode="json"),
         encoders=files.encoders,
-        graphs=files.graphs(),
+        graphs=files.graphs() or parts.encoder.graphs,
         head=files.head(),
         site=rule.site.to_arrays(),
         seen=np.r_[files.seen(), short_hashes(frames["frame_hash"])],

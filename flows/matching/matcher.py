@@ -1,5 +1,6 @@
 """The matcher: an encoder, a head and thresholds, usable offline and without a workspace."""
 
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,7 +51,7 @@ class Matcher:
     """
 
     def __init__(self, parts: MatcherParts) -> None:
-        self._parts = parts
+        self._parts, self._counting = parts, threading.Lock()
 
     @classmethod
     def load(cls, folder: str | Path, *, device: str = "auto") -> "Matcher":
@@ -81,8 +82,11 @@ class Matcher:
         checked = checked_detections(
             detections, skip_unreadable=skip_unreadable, min_confidence=min_confidence
         )
-        tables = self._parts.count(checked, share)
-        self._parts.cache.used.clear()  # A matcher may live long, and must not hold on to patients.
+        with self._counting:
+            try:
+                tables = self._parts.count(checked, share)
+            finally:  # A matcher may live long, and must not hold on to patients.
+                self._parts.cache.used.clear()
         return identification(self._parts, checked, tables)
 
 

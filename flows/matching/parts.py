@@ -40,7 +40,7 @@ class MatcherParts:
         spec = spec.in_precision(
             supported(spec.precision, on) if self.rule.is_learned else "float32"
         )
-        self._encoder = Encoder(spec, self.files.encoders, on, graphs=self.files.graphs())
+        self.encoder = Encoder(spec, self.files.encoders, on, graphs=self.files.graphs())
         self.cache = EmbeddingCache(spec.revised().fingerprint)
 
     def hidden_share(self, asked: float | None) -> float:
@@ -54,30 +54,30 @@ class MatcherParts:
 
     def embed(self, frames: pd.DataFrame, advance: Advance = lambda done: None) -> Tensor:
         """Return the embeddings of a table's rows: (row, width). No picture is encoded twice."""
-        view, known = self._encoder.spec.view, self.cache.used
+        view, known = self.encoder.spec.view, self.cache.used
         pictures = pictures_of(frames, view)
         names, encoded, told = self.cache.missing(pictures), 0, 0
-        for embeddings, _colours in self._encoder.encode([pictures[name] for name in names]):
+        for embeddings, _colours in self.encoder.encode([pictures[name] for name in names]):
             known |= zip(names[encoded : encoded + len(embeddings)], embeddings, strict=True)
             encoded += len(embeddings)
             advance((done := len(frames) * encoded // len(names)) - told)
             told = done
         advance(len(frames) - told)
         values = np.stack([known[name] for name in picture_hashes(frames, view).ravel()])
-        return torch.from_numpy(values.reshape(len(frames), -1)).to(self._encoder.device)
+        return torch.from_numpy(values.reshape(len(frames), -1)).to(self.encoder.device)
 
     def embed_images(self, paths: Sequence[str | Path]) -> Tensor:
         """Return the embeddings of whole images, each of which also stands in for its crop."""
-        batches = self._encoder.encode([Frame(str(path)) for path in paths])
+        batches = self.encoder.encode([Frame(str(path)) for path in paths])
         values = torch.from_numpy(np.concatenate([embeddings for embeddings, _ in batches]))
-        return values.repeat(1, self._encoder.spec.views).to(self._encoder.device)
+        return values.repeat(1, self.encoder.spec.views).to(self.encoder.device)
 
     def count(
         self, checked: Cohort, share: float, advance: Advance = lambda done: None
     ) -> CountTables:
         """Count each patient's polyps. Patients are encoded and scored separately."""
         rows = checked.frames.groupby("patient_id").indices
-        self.cache.keep(picture_hashes(checked.frames, self._encoder.spec.view).ravel())
+        self.cache.keep(picture_hashes(checked.frames, self.encoder.spec.view).ravel())
         return CountTables.join(
             [
                 self._count(patient, checked.frames.iloc[rows.get(patient, [])], share, advance)

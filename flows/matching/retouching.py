@@ -99,6 +99,6 @@ def painted_scores(encoder: StudyEncoder, results: Results, head: Head) -> np.nd
     )
     if values is None:
         return None
-    embeddings = torch.zeros(len(frames), values.shape[1])
+    embeddings = values[:1].repeat(len(frames), 1)  # Filler that any head can score.
     embeddings[sorted(rows)] = values
     return np.where(usable.repeat(2), score_exemplars(head, embeddings, test).logit, np.nan)

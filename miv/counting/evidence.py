@@ -47,6 +47,7 @@ class Evidence(NamedTuple):
     gaps: np.ndarray | None  # (detection, detection): seconds between; None without times.
     segments: np.ndarray  # (detection, segment): where each was seen; no True if unknown.
     has_boxes: bool
+    boxed: np.ndarray  # (detection,): whether its compared rows have boxes, and so crops.
 
     @property
     def kind(self) -> InputKind:
@@ -77,22 +78,24 @@ def gather_evidence(
     owner = np.repeat(np.arange(len(shown)), [len(own) for own in shown])
     apart, shared = _conflicts(boxes.take(rows), owner)
     avoided = np.split(shared | boxes.skipped[rows], np.flatnonzero(np.diff(owner)) + 1)
-    samples = []
+    samples, has_box = [], boxes.has_box
     for own, is_avoided in zip(shown, avoided, strict=True):
         usable = own if is_avoided.all() else own[~is_avoided]
+        usable = usable[has_box[usable]] if has_box[usable].any() else usable
         samples.append(usable[evenly_spaced(len(usable), most)])
     known = boxes.segment[rows] >= 0
     names, segment = np.unique(boxes.segment[rows][known], return_inverse=True)
     segments = np.zeros((len(shown), len(names)), dtype=bool)
     segments[owner[known], segment] = True
-    has_boxes = bool(boxes.has_box[rows].mean() > 0.5)
+    has_boxes = bool(has_box[rows].mean() > 0.5)
     gaps, touching = _gaps(boxes.seconds[rows], owner), None
     if gaps is not None:
         touching = gaps <= TOUCHING_SECONDS
     elif in_order:
         place = boxes.frame[rows] + boxes.stream[rows] * 2.0**40
         touching = _between(place, owner) <= _TOUCHING_FRAMES
-    return Evidence(samples, apart, touching, gaps, segments, has_boxes)
+    boxed = np.array([has_box[own].all() for own in samples])
+    return Evidence(samples, apart, touching, gaps, segments, has_boxes, boxed)
 
 
 def _conflicts(boxes: Boxes, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

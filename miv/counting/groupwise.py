@@ -106,6 +106,10 @@ class LearnedLinkage:
             similarities.total[:views].copy(),
             similarities.best[:views].copy(),
         )
+        if views > 1 and not evidence.boxed.all():  # Without a box, a frame is no fair crop.
+            lacking = ~np.outer(evidence.boxed, evidence.boxed)
+            for matrix in (self._total, self._best):
+                matrix[1][lacking] = matrix[0][lacking]
         self._apart, self._segments = evidence.apart.copy(), evidence.segments.copy()
         self._touching, self._gaps = copy(evidence.touching), copy(evidence.gaps)
 

@@ -29,7 +29,8 @@ class KeyFrames(NamedTuple):
         rows = np.arange(len(boxes))
         around = np.c_[rows, rows]
         for run in _runs(boxes):
-            keys = evenly_spaced(len(run), max(LEARNED_FRAMES, math.ceil(len(run) / _STEP)))
+            count = max(LEARNED_FRAMES, math.ceil((len(run) - 1) / _STEP) + 1)
+            keys = evenly_spaced(len(run), count)
             between = np.setdiff1d(np.arange(len(run)), keys)
             after = keys.searchsorted(between)
             around[run[between]] = run[np.c_[keys[after - 1], keys[after]]]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -68,7 +69,9 @@ def count_patient(
     if len(members) > 0.9 * len(detections):
         return first
     joined = [np.concatenate([detections[d] for d in own]) for own in members]
-    second = count_patient(boxes, joined, whitened, head, rule, share, in_order=in_order)
+    # A group's first and last time say nothing of when it was near another group.
+    untimed = replace(boxes, seconds=np.full(len(boxes), np.nan))
+    second = count_patient(untimed, joined, whitened, head, rule, share, in_order=False)
     owner, part = (
         np.empty(len(boxes), dtype=int),
         np.unique(first.groups[2], return_inverse=True)[1],

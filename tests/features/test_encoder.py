@@ -15,6 +15,8 @@ from features.checkpoints import find_checkpoint
 from features.devices import choose_device
 from features.encoder import Encoder
 from features.weights import HubError
+from flows.config.settings import Features
+from flows.planning.encoders import published_checkpoint
 from storage.errors import InputError
 from storage.frames.sources import Frame
 
@@ -201,3 +203,16 @@ def test_a_card_that_is_counted_and_cannot_be_used_gives_way_to_the_cpu(monkeypa
     assert "driver on your system is too old.). The CPU is used" in said[0]
     with pytest.raises(InputError, match=r"too old.*choose the device cpu"):
         choose_device("cuda")
+
+
+def test_the_settings_mean_and_std_reach_the_network(frames):
+    own = {"mean": (0.2, 0.3, 0.4), "std": (0.5, 0.6, 0.7)}
+    features = Features.model_validate(
+        {"name": "resnet18.a1_in1k", "image_size": 64, "framing": "whole"} | own
+    )
+    model = timm.create_model(features.model, pretrained=True, num_classes=0).eval()
+    transform = timm.data.create_transform(64, interpolation="bicubic", crop_pct=1.0, **own)
+    with torch.no_grad():
+        expected = model(transform(Image.open(frames[0].path))[None])
+    found = published_checkpoint(features, "float32")
+    np.testing.assert_allclose(encode(found, frames[:1]), expected, atol=1e-4)

@@ -19,6 +19,7 @@ from flows import Matcher
 from flows.cli.main import app
 from flows.config.files import load_config
 from flows.runtime.progress import terminal
+from storage.cohorts.columns import KEYS
 from storage.cohorts.synthetic.recordings import write_box_cohort
 from storage.errors import InputError
 from storage.store.feature_store import FeatureStore
@@ -95,6 +96,8 @@ def test_a_missing_or_changed_plugin_is_named(bench, installed, monkeypatch):
     monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry != str(installed)])
     with pytest.raises(InputError, match="'nearest' is a plug-in that is not installed"):
         Matcher.load(study_of(bench, "head"))
+    with pytest.raises(InputError, match="'textures' is a plug-in that is not installed"):
+        Matcher.load(study_of(bench, "encoder"))
     with pytest.raises(InputError, match="there is no head 'nearest'"):
         load_config("best", bench / "head.yaml")
 
@@ -105,6 +108,26 @@ def test_imported_embeddings_give_a_study_that_says_why_it_has_no_matcher(bench)
     assert "no encoder for new frames" in (folder / "report.html").read_text()
     with pytest.raises(InputError, match="unless its embeddings were imported"):
         Matcher.load(folder / "matcher")
+
+
+def test_imported_embeddings_need_only_their_keys(miv, bench, tmp_path):
+    keys, options = tmp_path / "keys.csv", ("--workspace", tmp_path / "w")
+    pd.read_csv("cohort.csv", dtype=str)[KEYS].to_csv(keys, index=False)
+    miv("import", "embeddings", "vectors.npy", "--keys", keys, "--name", "elsewhere", *options)
+    (tmp_path / "s.yaml").write_text("{features: [elsewhere], splits: {frozen: true}}")
+    assert "Ran 5 of 5" in miv(
+        "train", keys, "--preset", "best", "--config", tmp_path / "s.yaml", *options
+    )
+    assert load_config("best", tmp_path / "w/studies/best/config.yaml").exemplars.stable
+
+
+def test_an_exemplar_has_one_id_in_every_study(bench):
+    a, b = (
+        pd.read_parquet(study_of(bench, name) / "predictions.parquet")
+        for name in ("encoder", "head")
+    )
+    assert set(a["exemplar_id"]) == set(b["exemplar_id"])
+    assert a.groupby("exemplar_id")[[*KEYS, "label"]].nunique().max().max() == 1
 
 
 @pytest.mark.parametrize("is_wide", [False, True])
@@ -178,7 +201,8 @@ def test_an_earlier_study_is_kept_until_it_is_pruned(miv, bench, detections, tmp
     earlier = Path(re.search(r"is kept in (.*)", run({"seed": 1}))[1])
     pd.testing.assert_frame_equal(Matcher.load(earlier).identify(detections).pairs, before)
     miv("compare", earlier, now, *out)
-    assert len(pd.read_csv(tmp_path / "out/comparison.csv")) == 7
+    table = pd.read_csv(tmp_path / "out/comparison.csv")
+    assert (len(table), table.eval("low <= 0 <= high").all()) == (7, True)
     run({"splits": {"seed": 1}})
     assert "their test patients differ" in miv("compare", earlier, now, *out, status=2)
     miv("store", "prune", "--yes")
@@ -214,3 +238,5 @@ def test_the_report_answers_the_clinics_question_and_prints_whole(bench, page):
     assert max(page.locator("table, .example img").evaluate_all(edges)) <= 680
     assert page.locator("#published table:visible").count() == 8
     assert page.locator(".example > .verdict").count() == page.locator(".example").count()
+    breaks = "(all) => all.map((one) => getComputedStyle(one).breakInside)"
+    assert set(page.locator(".example").evaluate_all(breaks)) == {"avoid"}

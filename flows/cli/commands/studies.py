@@ -57,7 +57,8 @@ def train(job: "Job") -> None:
     from flows.runtime.api import prefect_api
     from flows.runtime.progress import warn
 
-    for warning in listed_cohort(job).warnings if job.source.is_file() else ():
+    has_frames = job.config.encoded_features and job.source.is_file()
+    for warning in listed_cohort(job).warnings if has_frames else ():
         warn(warning)
     with prefect_api(meanwhile=lambda: import_module("flows.study")):
         from flows.study import train_and_aggregate

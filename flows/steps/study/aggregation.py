@@ -97,7 +97,7 @@ def _write_study(
     )
     warnings = chosen.description.warnings
     if spec.model == IMPORTED:
-        warnings = [NO_MATCHER]
+        warnings = [NO_MATCHER, *warnings]
     else:
         export_matcher(encoder, results, chosen, folder / "matcher")
 

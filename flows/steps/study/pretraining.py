@@ -20,7 +20,7 @@ def run_pretraining(job: Job, plans: list[PretrainingPlan], workers: Workers) ->
 
 def fetch_weights(job: Job, workers: Workers) -> None:
     """Download every feature set's weights, so that a missing one fails before hours of SimCLR."""
-    for features in job.config.features:
+    for features in job.config.encoded_features:
         adopt(job.workspace, published_checkpoint(features, workers.precision))
 
 

@@ -1,6 +1,8 @@
 """Calibrating a matcher's rule to a new site, as far as the amount of data allows."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -92,7 +94,11 @@ def calibrate_labelled(
     simulated = _simulate(rule, None if rule.is_learned else head, embeddings, cohort, polyps)
     if several >= ENOUGH_PATIENTS and has_duplicates:
         adjusted.append(f"Set the threshold and the probabilities anew, on {len(polyps)} polyps.")
-        return Calibration(rule_from(moved.site, simulated, cohort, polyps), adjusted, lacking)
+        refitted, seen = rule_from(moved.site, simulated, cohort, polyps), _views_seen(rule, cohort)
+        views = refitted.guard.views[:seen] + rule.guard.views[seen:]
+        return Calibration(
+            replace(refitted, guard=replace(refitted.guard, views=views)), adjusted, lacking
+        )
 
     adjusted.append(f"Checked the threshold on {len(polyps)} polyps, and raised it where needed.")
     if several < ENOUGH_PATIENTS:
@@ -139,15 +145,17 @@ def _raised(rule: Rule, simulated: list[Simulated], polyps: int, patients: int) 
             p._replace(threshold=p.threshold + up)
             for p, up in zip(scoring.points, rise, strict=True)
         )
-        # The study's patients say nothing about this site, so the conformal bound no longer holds.
-        scorings[kind] = replace(scoring, points=tuple(points), patients=0)
+        scorings[kind] = replace(scoring, points=tuple(points))
     return replace(rule, scorings=scorings)
 
 
 def _adapt(rule: Rule, embeddings: Tensor, cohort: Labelled, polyps: Polyps) -> Calibration:
     """Estimate the site's mean shift and whitening and, given enough patients, refit the guard."""
     patients = len(polyps.per_patient)
-    moved = replace(rule, site=_site_of(rule, embeddings, cohort, polyps))
+    # The study's patients say nothing about this site, so the conformal bound no longer holds.
+    scorings = {kind: replace(own, patients=0) for kind, own in rule.scorings.items()}
+    site_of = _site_estimator(rule, embeddings, cohort, polyps)
+    moved = replace(rule, site=site_of(polyps), scorings=scorings)
     adjusted = [
         "Removed the site's mean embedding."
         if moved.site.shift.any()
@@ -163,7 +171,7 @@ def _adapt(rule: Rule, embeddings: Tensor, cohort: Labelled, polyps: Polyps) -> 
         adjusted.append("Learned how one polyp's frames vary at this site.")
     distances = []
     for rest, held in repeated_folds(polyps, folds=10, repeats=1, rng=np.random.default_rng(_SEED)):
-        site = _site_of(rule, embeddings, cohort, rest)
+        site = site_of(rest)
         for patient in np.unique(held.patient):
             sequences = held.where(held.patient == patient).sequences
             real = (find_passages(rows, cohort.boxes, cohort.detection) for rows in sequences)
@@ -193,10 +201,20 @@ def _views_seen(rule: Rule, cohort: Labelled) -> int:
     return len(rule.site.whitenings) if cohort.boxes.has_box.mean() > 0.5 else 1
 
 
-def _site_of(rule: Rule, embeddings: Tensor, cohort: Labelled, polyps: Polyps) -> Site:
+def _site_estimator(
+    rule: Rule, embeddings: Tensor, cohort: Labelled, polyps: Polyps
+) -> Callable[[Polyps], Site]:
+    """Return a function that estimates the site from some of these polyps, always in one way."""
+    whitens = rule.is_learned and len(polyps.per_patient) >= FEWEST_PATIENTS
+    return partial(_site_of, rule, embeddings, cohort, whitens=whitens)
+
+
+def _site_of(
+    rule: Rule, embeddings: Tensor, cohort: Labelled, polyps: Polyps, *, whitens: bool
+) -> Site:
     """Estimate the site's shift: the mean over patients, shrunk towards zero (James–Stein).
 
-    The learned score also gets the site's whitening, given enough patients.
+    If it `whitens`, the site's own within-polyp covariance is mixed in too.
     """
     if not len(polyps):
         return rule.site
@@ -213,7 +231,7 @@ def _site_of(rule: Rule, embeddings: Tensor, cohort: Labelled, polyps: Polyps) -
         chance = spread / (len(patients) - 1) if len(patients) > 1 else rule.guard.usual
         trust = max(0.0, 1 - chance / max(distance, 1e-12))
         shifts[view] = trust * (patients.mean(0) - whitenings[view]["centre"])
-        if rule.is_learned and len(patients) >= FEWEST_PATIENTS - 1:
+        if whitens:
             rows, lengths = sample_frames(polyps, width=values.shape[1])
             whitenings[view] = adapt_whitening(whitenings[view], values[rows], lengths)
     return Site(tuple(whitenings), torch.cat(shifts))
@@ -227,7 +245,7 @@ def _simulate(
         cohort, embeddings, polyps, styles=cohort.styles, repeats=_REPEATS, seed=_SEED
     )
     folds = max(min(_FOLDS, len(polyps.per_patient) // 2), 1) if simulator.borrow else _FOLDS
-    simulated = []
+    simulated, site_of = [], _site_estimator(rule, embeddings, cohort, polyps)
     for rest, held in repeated_folds(polyps, folds=folds, repeats=_REPEATS, rng=simulator.rng):
-        simulated += simulator.simulate(_site_of(rule, embeddings, cohort, rest), head, held)
+        simulated += simulator.simulate(site_of(rest), head, held)
     return simulated

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from miv.counting.tables import compared_rows, needed_embeddings, polyps_table
-from tests.miv.counting.world import BOX, ELSEWHERE, World, counted, figures, plain, world
+from tests.miv.counting.world import BOX, ELSEWHERE, WIDTH, World, counted, figures, plain, world
 
 WAYS = pytest.mark.parametrize("way", ["learned", "pairs"])
 
@@ -112,6 +112,14 @@ def test_a_box_that_lies_elsewhere_than_its_key_frames_is_encoded(matcher):
     new.frames.loc[4, ["x_min", "x_max"]] = 60.0, 90.0
     new.embeddings[4] = other.embeddings[0]
     assert np.flatnonzero(thinned(matcher, new)[1]).tolist() == [0, 3, 4, 6, 9]
+
+
+def test_detections_without_a_box_are_compared_by_their_frames_alone(matcher):
+    new = world(7, [5], passages=1)
+    is_bare = new.frames["polyp_id"].isin(["00", "01"]).to_numpy()
+    new.frames.loc[is_bare, list(BOX)] = np.nan
+    new.embeddings[is_bare, WIDTH:] = 3 * ELSEWHERE[WIDTH:]  # What all whole frames share as crops.
+    assert counted(matcher, new)[0].counts.loc[0, "polyps"] == 5
 
 
 def test_a_pair_names_its_two_most_similar_frames(matcher):

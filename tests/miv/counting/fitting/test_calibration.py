@@ -90,7 +90,9 @@ def test_calibration_makes_another_site_familiar(matcher, labelled):
     assert found["unfamiliar"] == 0
     assert found["hidden"] < 0.03
     assert found["found"] > 0.9
-    assert (made.rule.scorings != rule.scorings) == labelled == (not made.lacking)
+    before, after = (own.scorings["frames"] for own in (rule, made.rule))
+    assert (after.points != before.points) == labelled == (not made.lacking)
+    assert (before.patients, after.patients) == (15, 12 if labelled else 0)
 
 
 @pytest.mark.parametrize(
