@@ -35,7 +35,7 @@ class Terms(NamedTuple):
     touching: Any
     """1 if one follows the other at once."""
     fragment: Any
-    """`touching`, divided by the smaller group's frames: high for a piece cut off a passage."""
+    """`touching` × (1 / smaller − 0.5 / larger), in frames: high for a piece cut off a passage."""
     gap: Any
     """log(1 + minutes between them), which stops growing at two hours."""
     other_segment: Any
@@ -128,7 +128,7 @@ class LearnedLinkage:
         into.larger[:] = np.maximum(sizes[rows, None], sizes)
         if self._touching is not None:
             into.touching[:] = self._touching[rows]
-            into.fragment[:] = into.touching * np.exp(-into.smaller)
+            into.fragment[:] = into.touching * (np.exp(-into.smaller) - np.exp(-into.larger) / 2)
         if self._gaps is not None:
             gaps = self._gaps[rows]
             into.gap[:] = np.log1p(np.fmax(gaps.clip(max=_LONGEST_GAP), 0) / _LONG_GAP)

@@ -71,13 +71,16 @@ class Labelled:
         return self.several(polyps) < ENOUGH_PATIENTS
 
     def gaps_between(self, polyps: Polyps) -> np.ndarray:
-        """Return the seconds between each two polyps of one patient, where they are known."""
+        """Return the seconds between each two polyps of one patient, where they are known.
+
+        Polyps that share a frame are left out, since they are never merged anyway.
+        """
         gaps, sequences = [np.empty(0)], polyps.sequences
         for own in rows_by_label(polyps.patient) if self.several(polyps) else []:
             for a, b in combinations(own[:20], 2):
                 first, second = (self.boxes.seconds[sequences[polyp][:500]] for polyp in (a, b))
                 gaps.append(np.fmin.reduce(np.abs(first[:, None] - second).ravel(), keepdims=True))
-        return np.concatenate(gaps)[np.isfinite(np.concatenate(gaps))]
+        return np.concatenate(gaps)[np.concatenate(gaps) > 0]
 
 
 class Simulated(NamedTuple):
@@ -187,8 +190,10 @@ class Simulator:
         self, evidence: Evidence, truth: np.ndarray, recording: np.ndarray
     ) -> Evidence:
         """Give polyps of different recordings the gaps that one patient's polyps have."""
-        drawn = self.rng.choice(np.r_[self.gaps, _ANY_GAPS], (len(recording), len(recording)))
-        drawn = np.triu(drawn * self.rng.lognormal(0, 0.7, drawn.shape), 1)[truth][:, truth]
+        # They lie in a row, so that each is close to at most two others.
+        steps = self.rng.choice(np.r_[self.gaps, _ANY_GAPS], len(recording))
+        place = self.rng.permutation((steps * self.rng.lognormal(0, 0.7, len(steps))).cumsum())
+        drawn = np.abs(place[truth, None] - place[truth])
         # That is the gap between two polyps' nearest detections. Their others lie further apart.
         soonest, latest = np.log(_REVISITS)
         further = np.exp(self.rng.uniform(soonest, latest, drawn.shape))

@@ -45,6 +45,25 @@ def test_the_intervals_cover_a_known_difference_at_about_their_stated_rate(monke
     np.testing.assert_allclose(np.mean(covered, axis=0), 0.95, atol=0.035)
 
 
+def test_the_intervals_of_counting_figures_cover_a_known_difference_too(monkeypatch):
+    monkeypatch.setattr("miv.results.subgroups._RESAMPLES", 400)
+    rng, ids, covered = np.random.default_rng(0), FRAMES["patient_id"].unique(), []
+    blank = pd.DataFrame(1.0, ids, sorted({column for own in RATIOS.values() for column in own}))
+    exemplars = study(rng, 1, np.zeros(PATIENTS)).exemplars[::EACH]
+    for _ in range(200):
+        duplicates, ease = rng.integers(5, 30, PATIENTS), rng.uniform(-0.15, 0.15, PATIENTS)
+        a, b = (
+            Study(
+                exemplars,
+                blank.assign(duplicates=duplicates, found=rng.binomial(duplicates, share + ease)),
+            )
+            for share in (0.6, 0.8)
+        )
+        row = comparison_table(a, b, FRAMES, None).set_index("figure").loc["duplicates_found"]
+        covered.append(row["low"] <= 0.2 <= row["high"])
+    assert np.mean(covered) == pytest.approx(0.95, abs=0.035)
+
+
 def test_numbers_go_into_bins_and_blanks_are_a_subgroup():
     frames = pd.DataFrame(
         {"Size mm": [*map(str, range(1, 10)), ""], "site": ["b", "a10", "a2", "", "b"] * 2}
