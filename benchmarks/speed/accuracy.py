@@ -1,4 +1,4 @@
-"""Does speed cost accuracy? The tuned trainer and the plain one on ClinicDB, over seeds.
+"""Does speed cost accuracy? The default trainer and the plain one in float32, on ClinicDB.
 
 Usage: python -m benchmarks.speed.accuracy WORKSPACE, after `miv run` of `quick` on ClinicDB there.
 """
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from benchmarks.speed.baselines import plain_fit
+from features.devices import native_precision
 from miv.design.design import Design
 from miv.heads.scoring import score_exemplars
 from miv.results.metrics import auc
@@ -21,6 +22,7 @@ from storage.workspace.studies import StudyRecord
 
 HEAD = HeadSettings("dba_l1", 2)
 SEEDS = range(4)
+PRECISION = native_precision(torch.device("cpu"))
 
 
 def mean_validation_auc(workspace: Path, path: str, seed: int) -> float:
@@ -37,7 +39,9 @@ def mean_validation_auc(workspace: Path, path: str, seed: int) -> float:
         if path == "plain":
             logit = plain_fit(embeddings, fold, **settings)
         else:
-            ((_, fit),) = fit_heads(embeddings, [fold], **settings)
+            ((_, fit),) = fit_heads(
+                embeddings, [fold], **settings, bfloat16=PRECISION == "bfloat16"
+            )
             logit = score_exemplars(fit.head, embeddings, fold.validation).logit
         found.append(auc(fold.validation.labels, logit))
     return float(np.mean(found))

@@ -1,4 +1,5 @@
 import shutil
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from benchmarks.shuffled import write_shuffled
 from flows.config.files import load_config
 from flows.study import study
 from storage import FeatureStore
+from storage.cohorts.cohort import Cohort
 from storage.cohorts.synthetic.cohorts import write_cohort
 from storage.workspace.splits import TEST, read_splits
 
@@ -68,6 +70,18 @@ def test_only_what_has_changed_is_done_again(miv, studied):
     studied.change_frame(17)
     assert "encoded 1 of 80" in miv("extract", *studied.arguments)
     assert (before.keys != store_of(studied)["small"].keys).any(axis=1).sum() == 1
+
+
+def test_a_run_starts_a_private_server_only_if_it_has_work(miv, studied, monkeypatch):
+    monkeypatch.setattr("flows.runtime.api.chosen_server", lambda: None)
+    monkeypatch.setattr("flows.runtime.api.prefect_api", lambda **_: nullcontext(started.append(1)))
+    monkeypatch.setattr("flows.runtime.declarations.call_flow", lambda call: call())
+    started, read, readable = [], [], Cohort.readable
+    monkeypatch.setattr(Cohort, "readable", lambda *a, **k: read.append(1) or readable(*a, **k))
+    assert ("up to date" in miv("run", *studied.arguments), started, read) == (True, [], [1])
+    next(studied.workspace.glob("fits/*")).unlink()
+    output = miv("run", *studied.arguments)
+    assert ("Ran 1 of 4" in output, output.count("encoded 0 of"), started) == (True, 1, [1])
 
 
 def test_other_preprocessing_or_weights_make_a_new_version(miv, studied):

@@ -117,6 +117,16 @@ def test_a_lossless_video_gives_the_groups_of_its_frames(best, boxes, tmp_path):
     assert filmed.polyps["last_time"].tolist() == images.polyps["last_time"].tolist()
 
 
+def test_bfloat16_moves_no_group_and_no_probability_far(best, boxes, tmp_path, monkeypatch):
+    found = []
+    for precision in ("float32", "bfloat16"):
+        monkeypatch.setattr("flows.matching.parts.supported", lambda *_, own=precision: own)
+        found.append(Matcher.load(best.matcher).identify(saved(boxes, tmp_path)))
+    exact, reduced = (own.pairs["probability"] for own in found)
+    assert 0 < (exact - reduced).abs().max() < 0.05
+    pd.testing.assert_frame_equal(*(own.groups for own in found))
+
+
 def test_a_box_is_skipped_only_if_a_frame_near_it_can_be_read(best, boxes, tmp_path):
     loaded, table = Matcher.load(best.matcher), boxes[:6].copy()
     table.loc[0, "path"] = "gone.jpg"
