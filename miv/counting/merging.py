@@ -4,8 +4,6 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-_USUAL_FRAMES, _BREVITY = 5.5, 6.0
-
 
 class Groups(Protocol):
     """One patient's groups, at first one per detection, each numbered by its first detection."""
@@ -17,6 +15,27 @@ class Groups(Protocol):
         """Merge the group `gone` into the group `kept`."""
 
 
+class Brevity(NamedTuple):
+    """How far the threshold rises where all of a patient's groups are small.
+
+    Among large groups, a small one is mostly a stray piece, which the learned score favours
+    merging. Among small ones it may well be a polyp.
+    """
+
+    frames: int
+    """The patient's compared frames."""
+    is_timed: bool
+
+    def rise(self, groups: np.ndarray) -> np.ndarray:
+        """Return the rise for a merge among this many groups."""
+        size = self.frames / groups
+        if self.is_timed:
+            return 6 * np.log(5.5 / size.clip(max=5.5))
+        # Ready-made detections are often all brief. A rise that eased with every merge would then
+        # favour the last merges, which are the wrong ones.
+        return 8 * np.log(9 / size.clip(6, 9))
+
+
 class Merges(NamedTuple):
     """Every merge that some threshold allows, in order."""
 
@@ -25,21 +44,17 @@ class Merges(NamedTuple):
     pairs: np.ndarray  # (merge, 2): the group that is kept, and the group that joins it.
     score: np.ndarray  # (merge,)
     level: np.ndarray  # (merge,): the highest threshold at which it is made; never rising.
-    frames: float = np.inf
-    """The number of compared frames, if the score favours small groups."""
+    brevity: Brevity | None = None
 
     def crowded(self, crowding: float) -> "Merges":
         """Return the same merges, with levels that allow for the number and size of groups.
 
         Many polyps give many chances of a wrong merge. So a merge that leaves k groups must beat
         the threshold by `crowding` × log k, unless a later merge is made.
-
-        Among large groups, a small one is mostly a stray piece, which the learned score favours
-        merging. Where all groups are small it may well be a polyp, so the threshold rises again.
         """
         left = self.size - 1 - np.arange(len(self.score))
         level = np.minimum.accumulate(self.score) - crowding * np.log(left)
-        level += _BREVITY * np.log(np.minimum(self.frames / (left + 1) / _USUAL_FRAMES, 1))
+        level -= self.brevity.rise(left + 1) if self.brevity else 0
         return self._replace(level=np.maximum.accumulate(level[::-1])[::-1])
 
     def made(self, threshold: float) -> int:
@@ -55,7 +70,7 @@ class Merges(NamedTuple):
 
 
 def agglomerate(
-    groups: Groups, score: np.ndarray, *, crowding: float, frames: float = np.inf
+    groups: Groups, score: np.ndarray, *, crowding: float, brevity: Brevity | None = None
 ) -> Merges:
     """Merge until nothing may merge. score: (detection, detection), the scores at the start."""
     size, score, made = len(score), score.copy(), []
@@ -73,6 +88,6 @@ def agglomerate(
         best, stale[[a, b]] = np.maximum(best, row), True
         best[stale] = score[stale].max(1)
     table = np.array(made).reshape(-1, 3)
-    return Merges(size, table[:, :2].astype(int), table[:, 2], table[:, 2], frames).crowded(
+    return Merges(size, table[:, :2].astype(int), table[:, 2], table[:, 2], brevity).crowded(
         crowding
     )

@@ -9,7 +9,7 @@ import numpy as np
 from miv.counting.evidence import LEARNED_FRAMES, MOST_FRAMES, Evidence, InputKind
 from miv.counting.groupwise import LearnedLinkage, Similarities, Terms, adapted
 from miv.counting.guard import Guard
-from miv.counting.merging import Groups, Merges, agglomerate
+from miv.counting.merging import Brevity, Groups, Merges, agglomerate
 from miv.counting.pairwise import CompleteLinkage, score_pairs
 from miv.counting.site import Site, Whitened
 from miv.counting.thresholds import Scoring
@@ -53,8 +53,9 @@ class Compared(NamedTuple):
         groups = self.groups(guard, weights)
         score = groups.scores(np.arange(len(self.evidence.samples)))
         score = (score + score.T) / 2  # Rounding must not make a pair's two scores differ.
-        frames = sum(map(len, self.evidence.samples)) if weights else np.inf
-        return score, agglomerate(groups, score, crowding=crowding, frames=frames)
+        frames, is_timed = sum(map(len, self.evidence.samples)), self.evidence.kind.timing > 0
+        brevity = Brevity(frames, is_timed) if weights else None
+        return score, agglomerate(groups, score, crowding=crowding, brevity=brevity)
 
 
 @dataclass(frozen=True)

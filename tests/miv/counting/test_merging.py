@@ -15,7 +15,7 @@ from miv.counting.fitting.examinations import Simulated
 from miv.counting.fitting.figures import Scored, tally
 from miv.counting.fitting.promise import operating_points, standard_error
 from miv.counting.groupwise import LearnedLinkage, Similarities, Terms
-from miv.counting.merging import agglomerate
+from miv.counting.merging import Brevity, agglomerate
 from miv.counting.pairwise import CompleteLinkage, score_pairs
 from miv.counting.thresholds import Scoring, point_for
 from miv.heads.paper import PaperHead
@@ -165,11 +165,16 @@ def test_among_many_groups_a_merge_needs_more_evidence():
     assert (groups(3), groups(30)) == (2, 30)
 
 
-def test_among_small_groups_a_merge_needs_more_evidence():
+@pytest.mark.parametrize("is_timed", [False, True])
+def test_among_small_groups_a_merge_needs_more_evidence(is_timed):
     def groups(frames):
         score = np.array([[0, 1.0], [1.0, 0]])
         linkage = CompleteLinkage(score, np.zeros((2, 2), bool))
-        return len(set(agglomerate(linkage, score, crowding=0, frames=frames).groups(0)))
+        return len(
+            set(
+                agglomerate(linkage, score, crowding=0, brevity=Brevity(frames, is_timed)).groups(0)
+            )
+        )
 
     assert (groups(frames=4), groups(frames=20)) == (2, 1)
 
