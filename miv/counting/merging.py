@@ -24,6 +24,7 @@ class Brevity(NamedTuple):
 
     frames: int
     """The patient's compared frames."""
+    detections: int
     is_timed: bool
 
     def rise(self, groups: np.ndarray) -> np.ndarray:
@@ -33,7 +34,8 @@ class Brevity(NamedTuple):
             return 6 * np.log(5.5 / size.clip(max=5.5))
         # Ready-made detections are often all brief. A rise that eased with every merge would then
         # favour the last merges, which are the wrong ones.
-        return 8 * np.log(9 / size.clip(6, 9))
+        full = 1 + 2.4 * np.log(max(4 * self.detections / self.frames, 1))
+        return full * np.log(10 / size.clip(6, 10)) / np.log(10 / 6)
 
 
 class Merges(NamedTuple):

@@ -54,7 +54,7 @@ class Compared(NamedTuple):
         score = groups.scores(np.arange(len(self.evidence.samples)))
         score = (score + score.T) / 2  # Rounding must not make a pair's two scores differ.
         frames, is_timed = sum(map(len, self.evidence.samples)), self.evidence.kind.timing > 0
-        brevity = Brevity(frames, is_timed) if weights else None
+        brevity = Brevity(frames, len(score), is_timed) if weights else None
         return score, agglomerate(groups, score, crowding=crowding, brevity=brevity)
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from miv.counting.boxes import Boxes, rows_by_label
-from miv.counting.evidence import MOST_FRAMES
 from miv.counting.tracking import MOST_MISSED
 
 STYLES = ("linked", "brief", "mixed", "once")
@@ -12,6 +11,7 @@ three frames. `mixed` chooses for each polyp among whole passages, brief ones, a
 one or two frames. `once` shows only two of a patient's polyps, in one detection each."""
 
 _MOST_DETECTIONS = 12
+_ONCE_FRAMES = 3  # In simulations, the length at which such polyps are hidden most.
 
 
 def find_passages(rows: np.ndarray, boxes: Boxes, detection: np.ndarray | None) -> list[np.ndarray]:
@@ -40,7 +40,7 @@ def cut_polyp(
         return passages
     if style == "once":
         own = passages[rng.integers(len(passages))]
-        return [np.sort(rng.permutation(own)[: rng.integers(1, MOST_FRAMES + 1)])]
+        return [np.sort(rng.permutation(own)[:_ONCE_FRAMES])]
     style = rng.choice(["whole", "brief", "scattered"]) if style == "mixed" else style
     frames = np.concatenate(passages)
     if style in ("whole", "linked"):

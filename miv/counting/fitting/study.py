@@ -123,12 +123,13 @@ def rule_from(site: Site, simulated: Sequence[Simulated], cohort: Labelled, poly
 def _standard_errors(simulated: Sequence[Simulated], *, is_learned: bool) -> float:
     """Return the threshold's margin, in standard errors of the mean score of different polyps.
 
-    Borrowed examinations hold many more pairs than polyps, and are pooled over all styles. For the
-    learned score, the hard styles then act as a margin too.
+    Borrowed examinations hold many more pairs than polyps, and are pooled over all styles. For
+    recordings, whose detections are seldom brief, the brief styles then act as a margin too.
     """
     if not any(one.is_borrowed for one in simulated):
         return 2.65  # One and a half standard errors of a normal distribution's 98th percentile.
-    return 0.25 if is_learned and len({one.style for one in simulated}) > 1 else 2
+    is_timed = simulated[0].compared.evidence.kind.timing > 0
+    return 0.25 if is_learned and is_timed and len({one.style for one in simulated}) > 1 else 2
 
 
 def sample_size(cohort: Labelled, polyps: Polyps) -> int:

@@ -116,7 +116,7 @@ def test_a_box_that_lies_elsewhere_than_its_key_frames_is_encoded(matcher):
 
 def test_detections_without_a_box_are_compared_by_their_frames_alone(matcher):
     new = world(7, [5], passages=1)
-    is_bare = new.frames["polyp_id"].isin(["00", "01"]).to_numpy()
+    is_bare = new.frames["polyp_id"].isin(["00", "01"]).to_numpy(copy=True)
     new.frames.loc[is_bare, list(BOX)] = np.nan
     new.embeddings[is_bare, WIDTH:] = 3 * ELSEWHERE[WIDTH:]  # What all whole frames share as crops.
     assert counted(matcher, new)[0].counts.loc[0, "polyps"] == 5
