@@ -86,7 +86,8 @@ class Third:
         yield "without altered copies", self.count(unaltered, usual)
         with patch("miv.counting.fitting.study.LEARNED_POOLINGS", ()):
             by_pairs = self.matcher(self.cohort, "pairs")
-        yield "without the learned score", self.count(by_pairs, usual)
+        with patch.multiple(best, head=by_pairs.head, rule=by_pairs.rule):
+            yield "without the learned score", self.count(best, usual)
 
     def baselines(self) -> Rows:
         boxes = pd.read_csv(self.usual / "boxes.csv")
