@@ -71,6 +71,13 @@ def test_the_sides_of_a_cut_are_not_compared_until_one_has_left_its_group(reader
     assert [step for step in reader.finish() if isinstance(step, str)] == ["a | b"]
 
 
+def test_a_small_group_that_differs_from_one_of_two_neighbours_meets_the_other(reader, make):
+    groups, close = [["a"], ["b"], ["c"], ["d"], ["e"]], {("a", "c"): 0.4}
+    made = make({"p": groups}, close=close, apart=[("a", "b")], lengths={"c": 1})
+    asked = [step for step in reader.open(made.page).finish() if isinstance(step, str)]
+    assert [set(step.split(" | ")) for step in asked] == [{"a", "c"}, {"b", "c"}]
+
+
 @pytest.mark.parametrize(
     ("probability", "apart", "reason"),
     [

@@ -50,6 +50,12 @@ export const pairsOf = perReading((exam, reading) => {
     if (!pairs.has(key))
       pairs.set(key, { ...pair, isSettled: answered.has(key) || cutApart.has(key) });
   }
+  for (const polyps of besidePairs([...pairs.values()])) {
+    const key = pairKey(polyps[0].group, polyps[1].group);
+    const link = { a: polyps[0].best, b: polyps[1].best, probability: 0, kind: "neighbours" };
+    const isSettled = answered.has(key) || cutApart.has(key);
+    pairs.set(key, { polyps, link, isSettled, ...pairs.get(key), isBeside: true });
+  }
   for (const [key, pair] of pairs) {
     const [sum, weights] = (pair.link.kind === "groups" && sums.get(key)) || [
       pair.link.probability,
@@ -100,12 +106,23 @@ function* unlinkedPairs(exam, reading, regrouped) {
   }
 }
 
+// Two polyps in the same frames share a place, so the model easily takes one for the other. A small
+// group that was told from one of them, or parted from it, is therefore paired with the other too.
+function* besidePairs(pairs) {
+  const bothWays = (some) => some.flatMap(({ polyps: [a, b] }) => [[a, b], [b, a]]);
+  const beside = groupBy(bothWays(pairs.filter(({ link }) => link.kind === "apart")), ([a]) => a);
+  const told = pairs.filter((pair) => pair.isSettled || pair.isRegrouped);
+  for (const [small, other] of bothWays(told).filter(([one]) => one.boxes <= FEW_BOXES))
+    for (const [, neighbour] of beside.get(other) ?? [])
+      if (neighbour !== small) yield [small, neighbour];
+}
+
 // The pairs that are worth a question and have no answer yet, each with `isDoubtful`.
 export function openPairs(exam, reading, rule) {
   const ranks = new Map(polypsOf(exam, reading).map((polyp) => [polyp, 0]));
   const isNeedy = (polyp) => polyp.boxes <= FEW_BOXES || ranks.size <= rule.polyps;
-  const isWorthAsking = ({ link, probability, polyps, isRegrouped }) => {
-    if (link.kind === "readers") return true;
+  const isWorthAsking = ({ link, probability, polyps, isRegrouped, isBeside }) => {
+    if (link.kind === "readers" || (isBeside && link.kind !== "apart")) return true;
     const rank = Math.min(...polyps.map((polyp) => ranks.get(polyp)));
     if (rank >= WORTH_ASKING.length) return false;
     if (link.probability > LIKELY) return true;
