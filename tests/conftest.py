@@ -25,9 +25,13 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Give `make test` two lanes. All tests of one lane share its servers and studies."""
+    """Give `make test` two lanes. All tests of one lane share its servers and studies.
+
+    The storage tests need no server, and join the shorter lane.
+    """
     for item in items:
-        lane = "flows" if "api" in item.fixturenames else "rest"
+        is_storage = item.nodeid.startswith("tests/storage/")
+        lane = "flows" if "api" in item.fixturenames or is_storage else "rest"
         item.add_marker(pytest.mark.xdist_group(lane))
 
 
