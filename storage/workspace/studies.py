@@ -20,7 +20,7 @@ from storage.workspace.splits import read_splits, write_splits
 
 TALLIES, SUBGROUPS = "counting.parquet", "subgroups.csv"
 _CONTENTS = "contents.json"
-_HISTORY = ".history"
+HISTORY = ".history"
 _STAMP = "%Y-%m-%dT%H%M%SZ"
 
 
@@ -103,7 +103,7 @@ def keep_in_history(workspace: Workspace, name: str, successor: Path) -> Path | 
     written = datetime.fromtimestamp(max(p.stat().st_mtime for p in folder.iterdir()), UTC)
     kept = (
         workspace.studies
-        / _HISTORY
+        / HISTORY
         / name
         / f"{written:{_STAMP}}-{fingerprint(repr(made_of(folder)))[:6]}"
     )
@@ -118,7 +118,7 @@ def earlier_studies(workspace: Workspace) -> list[Path]:
     """List the earlier versions of all studies, oldest first within a name."""
     return [
         own
-        for name in sorted((workspace.studies / _HISTORY).glob("*/"))
+        for name in sorted((workspace.studies / HISTORY).glob("*/"))
         for own in study_folders(name)
     ]
 

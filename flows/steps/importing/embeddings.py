@@ -24,7 +24,7 @@ from storage.workspace.forgetting.register import Forgotten
 def import_embeddings(file: Path, keys: Path | None, name: str, workspace: Workspace) -> FeatureSet:
     """Publish the file's vectors as the current version of the set `name`."""
     check_name(name, of="feature set")
-    if name in stored_models(workspace) and stored_models(workspace)[name] != IMPORTED:
+    if stored_models(workspace).get(name, IMPORTED) != IMPORTED:
         raise InputError(f"The feature set {name} was encoded here. Give another --name.")
     frames, values = read_embeddings(file, keys)
     # With no image to hash, a frame is known by its keys and its vector.

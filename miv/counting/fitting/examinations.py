@@ -80,7 +80,8 @@ class Labelled:
             for a, b in combinations(own[:20], 2):
                 first, second = (self.boxes.seconds[sequences[polyp][:500]] for polyp in (a, b))
                 gaps.append(np.fmin.reduce(np.abs(first[:, None] - second).ravel(), keepdims=True))
-        return np.concatenate(gaps)[np.concatenate(gaps) > 0]
+        seconds = np.concatenate(gaps)
+        return seconds[seconds > 0]
 
 
 class Simulated(NamedTuple):

@@ -20,12 +20,11 @@ from storage.store.extractions import Extraction, save_extraction
 from storage.store.feature_set import FeatureSet, snapshot_id
 from storage.store.feature_store import current_version, version_folders
 from storage.store.publishing import make_current, publish_subset, version_id
-from storage.workspace.forgetting.holdings import HISTORY
 from storage.workspace.forgetting.register import Forgotten
 from storage.workspace.forgetting.traces import Traces
 from storage.workspace.matchers import matcher_files
 from storage.workspace.splits import drop_patients
-from storage.workspace.studies import study_files
+from storage.workspace.studies import HISTORY, study_files
 
 
 def erase(workspace: Workspace, traces: Traces) -> None:

@@ -19,12 +19,11 @@ from storage.store.extractions import Extraction, read_extraction
 from storage.store.feature_set import FeatureSet
 from storage.store.feature_store import version_folders
 from storage.workspace.splits import MARK_LENGTH, remembered_frames
-from storage.workspace.studies import StudyRecord
+from storage.workspace.studies import HISTORY, StudyRecord
 
 T = TypeVar("T")
 
 HASH = "[0-9a-f]" * 16
-HISTORY = ".history"
 
 
 @dataclass(frozen=True)
