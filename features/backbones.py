@@ -26,11 +26,11 @@ def backbone_weights(backbone: nn.Module) -> dict[str, Tensor]:
 
 
 class MiddleLayers(nn.Module):
-    """Concatenates the chosen layers of a backbone, each after global average pooling."""
+    """Concatenates the chosen layers of a backbone, each pooled over the picture."""
 
-    def __init__(self, backbone: nn.Module, layers: Layers) -> None:
+    def __init__(self, backbone: nn.Module, layers: Layers, *, spread: bool) -> None:
         super().__init__()
-        self.backbone, self._layers = backbone, layers
+        self.backbone, self._layers, self._spread = backbone, layers, spread
         if isinstance(backbone, HubBackbone) and "output" not in layers:
             backbone.drop_blocks_after(max(map(int, layers)))
 
@@ -47,6 +47,13 @@ class MiddleLayers(nn.Module):
                 pixels, numbers, norm=True, stop_early=not whole, intermediates_only=not whole
             )
             output = backbone.forward_head(found[0]) if whole else None
-            middle = [layer.float().mean((2, 3)) for layer in (found[1] if whole else found)]
-        by_layer = dict(zip(numbers, middle, strict=True)) | {"output": output}
+            middle = [layer.float().flatten(2).mT for layer in (found[1] if whole else found)]
+        by_layer = dict(zip(numbers, map(self._pooled, middle), strict=True)) | {"output": output}
         return torch.cat([by_layer[layer].float() for layer in self._layers], dim=1)
+
+    def _pooled(self, layer: Tensor) -> Tensor:
+        """Map (image, place, channel) to (image, width)."""
+        mean = layer.mean(1)
+        if not self._spread:
+            return mean
+        return torch.cat([mean, (layer - mean[:, None]).square().mean(1).sqrt()], dim=1)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from features.devices import autocast, exact_float32
 from features.graphs import CompiledGraph, Graph
 from features.networks import load_frozen
-from features.pixels import Retouch, as_shown, colour_histograms, decode_batches, map_ahead
+from features.pixels import Retouch, as_shown, colour_histograms, decode_batches, map_ahead, turned
 from features.settings import EncoderSpec, Precision
 from storage.errors import InputError
 from storage.frames.sources import Frame
@@ -62,8 +62,7 @@ class Encoder:
         """Map pixels (image, 3, size, size), in uint8 on the device, to (image, width)."""
         shown, turns = as_shown(pixels, self.spec) / 255, self.spec.turns
         if turns > 1:
-            turned = torch.cat([shown.rot90(4 // turns * turn, (2, 3)) for turn in range(turns)])
-            shown = turned.contiguous(memory_format=torch.channels_last)
+            shown = turned(shown, turns).contiguous(memory_format=torch.channels_last)
         with exact_float32(self.device, self.spec.precision):
             outputs = [_through(stages, shown) for stages in self._networks]
         return torch.cat(outputs, dim=1).unflatten(0, (turns, -1)).mean(0)

@@ -1,5 +1,6 @@
 """Decoding frames into batches with threaded prefetching, and preprocessing their pixels."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn.functional import affine_grid, grid_sample
 
 from features.settings import EncoderSpec
 from storage.frames.boxes import crop_around, fitted_box
@@ -91,6 +93,17 @@ def as_shown(pixels: Tensor, spec: EncoderSpec) -> Tensor:
     offsets = torch.linspace(-1, 1, pixels.shape[-1], device=pixels.device)
     disc = (offsets.hypot(offsets[:, None]) < _DISC_RADIUS).expand(len(pixels), 1, -1, -1)
     return _levelled(pixels, disc) if spec.levelled else pixels * disc
+
+
+def turned(pixels: Tensor, turns: int) -> Tensor:
+    """Return the batch at evenly spaced rotations, one after another: (turn × image, 3, y, x)."""
+    if 4 % turns == 0:
+        return torch.cat([pixels.rot90(4 // turns * turn, (2, 3)) for turn in range(turns)])
+    angles = (2 * math.pi * turn / turns for turn in range(turns))
+    matrices = [[[math.cos(a), -math.sin(a), 0], [math.sin(a), math.cos(a), 0]] for a in angles]
+    grids = affine_grid(pixels.new_tensor(matrices), [turns, *pixels.shape[1:]], False)
+    own = (grid.expand(len(pixels), -1, -1, -1) for grid in grids)
+    return torch.cat([grid_sample(pixels, grid, align_corners=False) for grid in own])
 
 
 def _levelled(pixels: Tensor, inside: Tensor) -> Tensor:

@@ -57,6 +57,8 @@ class EncoderSpec:
     """The side of a crop, as a multiple of its box's longer side."""
     readout: str = ""
     """Which output of a transformers model is its embedding."""
+    spread: bool = False
+    """Whether each middle layer gives its standard deviation over the picture after its mean."""
 
     ALWAYS_HASHED = (
         "model weights image_size mean std interpolation precision projection architecture "

@@ -55,6 +55,7 @@ def test_the_defaults_that_no_name_covers_stay_as_they_are():
         "view": "frame",
         "context": 1.25,
         "readout": "",
+        "spread": False,
         "stable": False,
     }
 

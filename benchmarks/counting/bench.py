@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
@@ -56,17 +56,31 @@ class Bench:
             yield
 
     def encoded(self, parts: MatcherParts, table: Path) -> tuple[pd.DataFrame, Tensor]:
-        """Return a table's rows and their embeddings, which are kept beside it."""
-        frames, kept = _opened(table), table.parent / f"{table.stem}-{parts.cache.encoder}"
-        parts.cache.used.clear()
-        parts.cache.load(kept)
-        embeddings = parts.embed(frames)
-        parts.cache.save(kept)
-        return frames, embeddings
+        """Return a table's rows and their embeddings."""
+        with _reading(parts, table) as frames:
+            return frames, parts.embed(frames)
+
+    def counted(self, parts: MatcherParts, table: Path, without: Sequence[str] = ()) -> CountTables:
+        """Count a table less some of its columns. Only the rows that counting reads are encoded."""
+        with _reading(parts, table) as whole:
+            frames = whole.drop(columns=list(without))
+            return count_all(
+                frames, lambda rows: parts.embed(frames.iloc[rows]), parts.head, parts.rule
+            )
 
     def scores(self, boxes: pd.DataFrame) -> dict[str, float]:
         """Score rows that have patient_id, polyp and group_id, as `recordings.py score` does."""
         return import_module("recordings").figures(boxes)
+
+
+@contextmanager
+def _reading(parts: MatcherParts, table: Path) -> Iterator[pd.DataFrame]:
+    """Yield a table's rows. Whatever is encoded meanwhile is kept beside the table."""
+    kept = table.parent / f"{table.stem}-{parts.cache.encoder}"
+    parts.cache.load(kept)
+    parts.cache.used, parts.cache.earlier = parts.cache.earlier, {}
+    yield _opened(table)
+    parts.cache.save(kept)
 
 
 @cache
@@ -74,12 +88,14 @@ def _opened(table: Path) -> pd.DataFrame:
     return read_detections(table).hashed().frames.reset_index(drop=True)
 
 
-def count_all(frames: pd.DataFrame, embeddings: Tensor, head: Head, rule: Rule) -> CountTables:
+def count_all(
+    frames: pd.DataFrame, embed: Callable[[np.ndarray], Tensor], head: Head, rule: Rule
+) -> CountTables:
     """Count every patient as `miv identify` does, at a hidden share of 2%."""
 
     def count(patient: str, rows: np.ndarray) -> CountTables:
         own = frames.iloc[rows]
-        needed = needed_embeddings(own, rule, lambda places: embeddings[rows[places]])
+        needed = needed_embeddings(own, rule, lambda places: embed(rows[places]))
         return count_tables(patient, own, needed, head, rule, 0.02)
 
     with one_thread():

@@ -8,7 +8,7 @@ from importlib import import_module
 from itertools import product
 from pathlib import Path
 
-from benchmarks.counting.bench import Bench, count_all, print_means
+from benchmarks.counting.bench import Bench, print_means
 from flows.matching.parts import MatcherParts
 
 METHODS = {
@@ -26,7 +26,7 @@ def measure(bench: Bench, style: str, third: int, method: str) -> dict[str, obje
     )
     matcher = bench.trained(cohort / "manifest.csv", f"{method}-{style}-{third}", **METHODS[method])
     parts = MatcherParts(matcher, "auto")
-    found = count_all(*bench.encoded(parts, made / "detections.csv"), parts.head, parts.rule)
+    found = bench.counted(parts, made / "detections.csv")
     found.pairs.to_csv(made / "pairs.csv", index=False)
     found.groups.to_csv(made / "groups.csv", index=False)
     scores = import_module("exams").score(made, made)

@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 import pandas as pd
 
-from benchmarks.counting.bench import Bench, count_all, no_guard, print_means, share_in_range
+from benchmarks.counting.bench import Bench, no_guard, print_means, share_in_range
 from benchmarks.counting.detections import METHODS
 from benchmarks.release import released_miv
 from flows.matching.parts import MatcherParts
@@ -54,9 +54,8 @@ class Third:
         self, parts: MatcherParts, table: Path, *, without: Sequence[str] = ()
     ) -> dict[str, float]:
         """Score a matcher on a table of boxes, less some of its columns."""
-        frames, embeddings = self.bench.encoded(parts, table)
-        frames = _with_truth(frames, table.parent).drop(columns=list(without))
-        tables = count_all(frames, embeddings, parts.head, parts.rule)
+        tables = self.bench.counted(parts, table, without)
+        tables = tables._replace(frames=_with_truth(tables.frames, table.parent))
         return self.scores(tables.frames) | {"in_range": share_in_range(tables)}
 
     def scores(self, boxes: pd.DataFrame) -> dict[str, float]:

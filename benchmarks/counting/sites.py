@@ -61,7 +61,10 @@ def at_site(
     each = patients_of(site, [[scene] for scene in scenes])
 
     def figures(rule: Rule) -> dict[str, float]:
-        many, single = (count_all(*own, parts.head, rule) for own in (several, each))
+        many, single = (
+            count_all(rows, values.__getitem__, parts.head, rule)
+            for rows, values in (several, each)
+        )
         alone = single.frames.groupby("patient_id").filter(lambda own: own["polyp"].nunique() == 1)
         scores, polyp = (
             bench.scores(many.frames),

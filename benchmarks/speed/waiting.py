@@ -100,7 +100,7 @@ def counting(third: Third) -> None:
     frames, values = frames.reset_index(drop=True), torch.cat([embeddings] * copies)
 
     def count(boxes: int) -> None:
-        count_all(frames[:boxes], values[:boxes], parts.head, parts.rule)
+        count_all(frames[:boxes], values.__getitem__, parts.head, parts.rule)
 
     seconds = interleaved(ROUNDS, few=partial(count, 500), many=partial(count, 5000))
     tracemalloc.start()

@@ -112,13 +112,15 @@ class HubBackbone(nn.Module):
             del self.model.encoder.layer[max(number, 1) :]
 
     def with_layers(self, pixels: Tensor, numbers: list[int]) -> tuple[Tensor, list[Tensor]]:
-        """Return the embedding, and the mean over the picture of each of these layers."""
+        """Return the embedding, and each of these layers as (image, place, channel)."""
         options = self._options
         if self.model.config.model_type == "vit_mae":
             order = torch.arange(self._patches, device=pixels.device).expand(len(pixels), -1)
             options = options | {"noise": order}
         found = self.model(pixel_values=pixels, output_hidden_states=bool(numbers), **options)
-        return self._embedding(found), [self._mean(found.hidden_states[n].float()) for n in numbers]
+        return self._embedding(found), [
+            self._places(found.hidden_states[n].float()) for n in numbers
+        ]
 
     def _embedding(self, found: Any) -> Tensor:
         if self._readout in ("projection", "pooler"):
@@ -131,11 +133,11 @@ class HubBackbone(nn.Module):
             return last.mean((2, 3))
         return last[:, 0] if self._has_class_token else last.mean(1)
 
-    def _mean(self, layer: Tensor) -> Tensor:
+    def _places(self, layer: Tensor) -> Tensor:
         if layer.ndim == 4:
-            return layer.mean((2, 3))
+            return layer.flatten(2).mT
         # Tokens are normalised first, since a few of them are far larger than the rest.
-        return layer_norm(layer[:, self._other_tokens :], layer.shape[-1:]).mean(1)
+        return layer_norm(layer[:, self._other_tokens :], layer.shape[-1:])
 
 
 def _load(spec: EncoderSpec, weights: dict[str, Tensor]) -> Any:

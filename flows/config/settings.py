@@ -84,6 +84,8 @@ class Network(_Settings):
     """A local safetensors file to use instead of the weights on the Hub."""
     layers: Layers = Field(OUTPUT, min_length=1, max_length=32)
     """The layers to concatenate: output, or numbers of intermediate layers (average-pooled)."""
+    spread: bool = False
+    """Also keep each numbered layer's standard deviation over the picture."""
     mean: tuple[float, float, float] | None = None
     """The RGB mean, from 0 to 1, that the weights were trained with. Null takes the model's own."""
     std: tuple[float, float, float] | None = None
@@ -104,6 +106,11 @@ class Network(_Settings):
         require(all(n == "output" or n >= 0 for n in layers), "layers are numbered from 0")
         return layers
 
+    @model_validator(mode="after")
+    def _check_spread(self) -> Self:
+        require(self.layers != OUTPUT or not self.spread, "spread needs numbered layers")
+        return self
+
 
 class Features(Network):
     """One feature set: an encoder and its preprocessing. A bare name means `{name: ...}`."""
@@ -122,8 +129,8 @@ class Features(Network):
     """The side of the square crop around a box, as a multiple of the box's longer side."""
     levelled: bool = False
     """Normalise every frame to the same colour mean and standard deviation."""
-    turns: Literal[1, 2, 4] = 1
-    """Average the embedding over this many rotations."""
+    turns: int = Field(1, ge=1, le=8)
+    """Average the embedding over this many rotations. All but 1, 2 and 4 need `framing: disc`."""
     precision: Literal["auto"] | Precision = "auto"
     """The encoder's precision. auto is bfloat16 or float16 if supported natively, else float32."""
     simclr: bool = False
@@ -162,6 +169,8 @@ class Features(Network):
         require(self.model != IMPORTED or not self.simclr, "imported embeddings cannot be trained")
         require(self.simclr or not self.projection, "projection needs simclr: true")
         require(self.layers == OUTPUT or not self.projection, "projection needs layers: [output]")
+        # Any other angle would turn a square's corners out of view.
+        require(4 % self.turns == 0 or self.framing == "disc", "these turns need framing: disc")
         return self
 
 

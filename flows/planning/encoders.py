@@ -34,9 +34,8 @@ def published_checkpoint(
             hub=hub,
         )
         mean, std = network.mean or found.spec.mean, network.std or found.spec.std
-        return Checkpoint(
-            replace(found.spec, layers=network.layers, mean=mean, std=std), found.file
-        )
+        spec = replace(found.spec, layers=network.layers, spread=network.spread, mean=mean, std=std)
+        return Checkpoint(spec, found.file)
 
     first, joined = find(features), [find(network) for network in features.join]
     spec = replace(
@@ -95,7 +94,9 @@ class PretrainingPlan:
     ) -> "PretrainingPlan":
         """Plan a run on `frames` from `pretraining_frames`, in a folder named by its inputs."""
         # These fields affect only encoding, so changing them must not restart training.
-        trained = replace(start, precision="float32", layers=OUTPUT, turns=1, joined=())
+        trained = replace(
+            start, precision="float32", layers=OUTPUT, spread=False, turns=1, joined=()
+        )
         key = fingerprint(
             replace(trained, view="frame", context=EncoderSpec.context).revised(),
             features.optimiser,

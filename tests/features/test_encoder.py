@@ -66,9 +66,13 @@ def test_middle_layers_are_timms_feature_maps_averaged(checkpoint, frames):
     shown = next(pixels.decode_batches([frames[:2]], found.spec, size=64, threads=1)) / 255
     mean, std = (torch.tensor(v).view(3, 1, 1) for v in (found.spec.mean, found.spec.std))
     with torch.no_grad():
-        expected = [layer.mean((2, 3)) for layer in maps((shown - mean) / std)]
+        layers = maps((shown - mean) / std)
+    expected = [layer.mean((2, 3)) for layer in layers]
     ours = encode(found, frames[:2], layers=(3, "output", 2))
     np.testing.assert_allclose(ours, torch.cat([expected[n] for n in (3, 4, 2)], 1), atol=1e-4)
+    with_spread = torch.cat([expected[3], layers[3].std((2, 3), correction=0), expected[4]], 1)
+    ours = encode(found, frames[:2], layers=(3, "output"), spread=True)
+    np.testing.assert_allclose(ours, with_spread, atol=1e-4)
     with pytest.raises(InputError, match=r"cannot give the layers \[9\]"):
         encode(found, [], layers=(9,))
 
@@ -88,6 +92,24 @@ def test_four_turns_make_a_quarter_turn_count_for_nothing(checkpoint, frames, tm
     assert (
         apart(encode(checkpoint(), pair, turns=4)) < 1e-4 < 0.1 < apart(encode(checkpoint(), pair))
     )
+
+
+def test_five_turns_are_a_fifth_of_a_circle_apart():
+    y, x = torch.meshgrid(*[torch.linspace(-1, 1, 64)] * 2, indexing="ij")
+    spot = torch.exp(-((x - 0.6) ** 2 + y**2) / 0.02)
+    turned = pixels.turned(torch.stack([spot, spot.flip(1)])[:, None], 5)[:, 0]
+    centres = (turned * torch.complex(x, y)).sum((1, 2)) / turned.sum((1, 2))
+    expected = np.outer(np.exp(-2j * np.pi * np.arange(5) / 5), [0.6, -0.6])
+    np.testing.assert_allclose(centres, expected.ravel(), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"turns": 5}, "need framing: disc"), ({"spread": True}, "spread needs numbered layers")],
+)
+def test_options_that_could_not_work_are_refused(settings, message):
+    with pytest.raises(ValueError, match=message):
+        Features(name="resnet50", **settings)
 
 
 def test_levelling_takes_the_light_out(checkpoint, frames, tmp_path):
