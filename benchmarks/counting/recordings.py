@@ -22,9 +22,10 @@ from benchmarks.release import released_miv
 from flows.matching.parts import MatcherParts
 from miv.counting.tracking import MOST_MISSED
 from storage.cohorts.columns import DETECTION_KEYS, SECONDS
+from storage.frames.boxes import CORNERS
 
 THIRDS = (1, 2, 3)
-SEED = 7  # Of the recordings that are scored. The method was chosen on others.
+SEED = 11  # Of the recordings that are scored. The method was chosen on others.
 CROWDED_PATIENTS, COMPARED_PATIENTS = 10, 10
 FIGURES = ["polyps_hidden", "boxes_misplaced", "fragmentation_rate", "exact_count_rate"]
 
@@ -93,9 +94,22 @@ class Third:
         boxes = boxes[boxes["patient_id"].isin(boxes["patient_id"].unique()[:COMPARED_PATIENTS])]
         boxes.to_csv(first := self.usual / "first.csv", index=False)
         yield "best", self.count(self.best, first)
+        # The other two read no boxes, so they are given runs cut by time.
+        boxes, runs = _in_runs(boxes), self.usual / "runs.csv"
+        boxes.drop_duplicates(DETECTION_KEYS).drop(columns=CORNERS).to_csv(runs, index=False)
+
+        def scored(groups: pd.DataFrame) -> dict[str, float]:
+            return self.scores(_with_truth(boxes.merge(groups), self.usual))
+
         paper = self.matcher(self.cohort, "paper", **METHODS["paper"])
-        yield "the paper's method", self.count(paper, first)
-        yield "the first release", self.scores(_with_truth(self._released(boxes), self.usual))
+        yield "the paper's method", scored(self.bench.counted(paper, runs).groups)
+        with patch("miv.counting.fitting.study.aligned", lambda heads, *_, to: heads):
+            raw = self.matcher(self.cohort, "raw", **METHODS["paper"])
+        yield "the same, with raw logits", scored(self.bench.counted(raw, runs).groups)
+        if not (result := self.usual / "released").exists():
+            options = ("--matcher", self.released_matcher(), "--out", result)
+            released_miv(self.bench.folder, "identify", runs, *options)
+        yield "the first release", scored(pd.read_csv(result / "groups.csv"))
 
     def released_matcher(self) -> Path:
         """Return the first release's `best`, trained by that release on this third's cohort."""
@@ -105,21 +119,12 @@ class Third:
             released_miv(self.bench.folder, "run", self.cohort, *options)
         return matcher
 
-    def _released(self, boxes: pd.DataFrame) -> pd.DataFrame:
-        """Group by the release's `best`. It reads no boxes, so it is given runs cut by time."""
-        result = self.usual / "released"
-        steps = boxes.groupby(["patient_id", "camera"])["frame"].diff()
-        runs = (
-            (~(steps <= MOST_MISSED + 1)).groupby([boxes["patient_id"], boxes["camera"]]).cumsum()
-        )
-        boxes = boxes.assign(detection_id=boxes["camera"].astype(str) + "-" + runs.astype(str))
-        if not result.exists():
-            boxes.drop_duplicates(DETECTION_KEYS).to_csv(
-                table := self.usual / "runs.csv", index=False
-            )
-            options = ("--matcher", self.released_matcher(), "--out", result)
-            released_miv(self.bench.folder, "identify", table, *options)
-        return boxes.merge(pd.read_csv(result / "groups.csv"))
+
+def _in_runs(boxes: pd.DataFrame) -> pd.DataFrame:
+    """Make a detection of each run of frames with no long gap."""
+    stream = [boxes["patient_id"], boxes["camera"]]
+    runs = (~(boxes.groupby(stream)["frame"].diff() <= MOST_MISSED + 1)).groupby(stream).cumsum()
+    return boxes.assign(detection_id=boxes["camera"].astype(str) + "-" + runs.astype(str))
 
 
 def _with_truth(boxes: pd.DataFrame, made: Path) -> pd.DataFrame:

@@ -46,6 +46,18 @@ class Boxes:
     def has_box(self) -> np.ndarray:
         return np.isfinite(self.corners[:, 0])
 
+    @property
+    def is_one_recording(self) -> bool:
+        """Whether `frame` is a place in a recording, and not a count of the table's own rows.
+
+        Then no number stands for two pictures of one camera, all exceed the number of rows, and
+        some are skipped.
+        """
+        shown = np.unique(np.c_[self.stream, self.frame, self.picture], axis=0)
+        is_distinct = len(np.unique(shown[:, :2], axis=0)) == len(shown)
+        numbers = np.unique(self.frame)
+        return is_distinct and bool(numbers[0] > len(self) and (np.diff(numbers) > 1).any())
+
 
 def rows_by_label(labels: np.ndarray) -> list[np.ndarray]:
     """Return the positions of each distinct label, in ascending order of the labels."""

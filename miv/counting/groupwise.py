@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from miv.counting.evidence import Evidence
-from miv.design.design import evenly_spaced
 
 _BLOCK = 128
 _LONG_GAP, _LONGEST_GAP = 60.0, 7200.0
 _CROP_SLACK = 0.2
-_OWN_WEIGHT, _MOST_RESIDUALS = 3.0, 256
+_FULL_SIZE = 12
+_UNRELATED_SHARE = 0.3
 
 
 class Terms(NamedTuple):
@@ -30,7 +30,7 @@ class Terms(NamedTuple):
     crop_shortfall: Any
     """How far `crop_mean` falls below `frame_mean`, as for two polyps in one place."""
     smaller: Any
-    """The log of the smaller group's number of compared frames."""
+    """The log of the smaller group's number of compared frames, which stops growing at 12."""
     larger: Any
     touching: Any
     """1 if one follows the other at once."""
@@ -40,27 +40,6 @@ class Terms(NamedTuple):
     """log(1 + minutes between them), which stops growing at two hours."""
     other_segment: Any
     """1 if both have known segments, and none in common."""
-
-
-def adapted(unit: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Whiten one patient's frames again, by how they vary within that patient's own detections.
-
-    This discounts what the training frames could not teach, such as a new capsule's lighting.
-    unit: (view, frame, width), detection after detection, with these `sizes`.
-    """
-    means = np.add.reduceat(unit, np.cumsum(sizes) - sizes, axis=1) / sizes[:, None]
-    varying = np.flatnonzero(np.repeat(sizes > 1, sizes))
-    some = varying[evenly_spaced(len(varying), _MOST_RESIDUALS)]
-    if not len(some):
-        return unit
-    residuals = unit[:, some] - means[:, np.repeat(np.arange(len(sizes)), sizes)[some]]
-    spreads, axes = np.linalg.eigh(residuals @ residuals.mT)
-    spreads = spreads.clip(min=1e-9)
-    # Each row is a principal direction times √spread, which the division below takes out.
-    directions = (axes.mT @ residuals).astype(unit.dtype)
-    change = (((1 + _OWN_WEIGHT * spreads) ** -0.5 - 1) / spreads).astype(unit.dtype)
-    white = unit + (unit @ directions.mT * change[:, None]) @ directions
-    return white / np.linalg.norm(white, axis=-1, keepdims=True).clip(min=1e-12)
 
 
 class Similarities(NamedTuple):
@@ -90,10 +69,21 @@ class Similarities(NamedTuple):
         total = self.total - common * np.outer(self.sizes, self.sizes)
         return Similarities(self.sizes, total / (1 - common), (self.best - common) / (1 - common))
 
+    def within(self) -> np.ndarray:
+        """Return the typical cosine of two frames of one detection, for each view; 1 if none."""
+        sizes, total = self.sizes, self.total.diagonal(axis1=1, axis2=2)
+        if not (long := sizes > 1).any():
+            return np.ones(len(total))
+        return np.median((total - sizes)[:, long] / (sizes * (sizes - 1))[long], axis=1)
+
     def between(self) -> np.ndarray:
-        """Return the median over pairs of detections of their mean cosine, for each view."""
+        """Estimate the mean cosine of two different polyps' detections, for each view.
+
+        It is a low quantile over all pairs, since with few polyps many pairs are duplicates.
+        """
         a, b = np.triu_indices(len(self.sizes), 1)
-        return np.median(self.total[:, a, b] / (self.sizes[a] * self.sizes[b]), axis=1)
+        cosines = self.total[:, a, b] / (self.sizes[a] * self.sizes[b])
+        return np.quantile(cosines, _UNRELATED_SHARE, axis=1)
 
 
 class LearnedLinkage:
@@ -123,12 +113,13 @@ class LearnedLinkage:
         if len(mean) > 1:
             into.crop_mean[:], into.crop_best[:] = mean[1], self._best[1, rows]
             into.crop_shortfall[:] = np.maximum(mean[0] - mean[1] - _CROP_SLACK, 0)
-        sizes = np.log(self._sizes)
-        into.smaller[:] = np.minimum(sizes[rows, None], sizes)
-        into.larger[:] = np.maximum(sizes[rows, None], sizes)
+        smaller = np.minimum(self._sizes[rows, None], self._sizes)
+        larger = np.maximum(self._sizes[rows, None], self._sizes)
+        into.smaller[:] = np.log(smaller.clip(max=_FULL_SIZE))
+        into.larger[:] = np.log(larger.clip(max=_FULL_SIZE))
         if self._touching is not None:
             into.touching[:] = self._touching[rows]
-            into.fragment[:] = into.touching * (np.exp(-into.smaller) - np.exp(-into.larger) / 2)
+            into.fragment[:] = into.touching * (1 / smaller - 0.5 / larger)
         if self._gaps is not None:
             gaps = self._gaps[rows]
             into.gap[:] = np.log1p(np.fmax(gaps.clip(max=_LONGEST_GAP), 0) / _LONG_GAP)

@@ -16,8 +16,10 @@ from miv.design.design import evenly_spaced
 
 _LEAST_LIMIT = 1.5
 _SLACK = 1.3  # The novelty of familiar examinations varies by about this factor.
-# A shift may be this much larger than a distance shows: a constant and a factor, as `_strength`.
-_UNSEEN, _UNDERSTATED = 0.07, 1.15
+# These three are on the scale of `_strength`.
+_UNSEEN = 0.12  # A shift may be this much larger than a distance shows.
+_ORDINARY = 0.3  # A shift up to this size is believed, whatever the detections' own frames show.
+_DISTINCT = 0.55  # How much less alike two polyps are than the frames of one detection.
 _MOST_SHARED = 0.95
 
 
@@ -69,13 +71,16 @@ class Guard:
     def shared(self, similarities: Similarities, distance: np.ndarray) -> np.ndarray:
         """Estimate the cosine that all of a patient's frames have in common, for each view.
 
-        It is the median cosine between detections. One polyp seen often raises that too, so it is
-        capped at what the distance from the training data can explain.
+        It is a low cosine between detections. One polyp seen often raises that too. So it is capped
+        at what the distance from the training data can explain, and a large value must stay clearly
+        below the cosine within a detection, as that of different polyps does.
         """
         if len(similarities.sizes) < 2:
             return np.zeros(len(distance))
         far = np.log(distance.clip(min=1e-12) / self.views)
-        return _cosine(np.minimum(_strength(similarities.between()), _UNSEEN + _UNDERSTATED * far))
+        distinct = np.maximum(_strength(similarities.within()) - _DISTINCT, _ORDINARY)
+        cap = np.minimum(_UNSEEN + far, distinct)
+        return _cosine(np.minimum(_strength(similarities.between()), cap))
 
     def likeness(self, whitened: Whitened, rows: np.ndarray) -> Likeness:
         """Return the cosine of single frames, less what a shift may add. `rows` are not blank."""

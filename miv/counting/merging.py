@@ -4,6 +4,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+_SMALL_GROUP = 6  # Compared frames.
+
 
 class Groups(Protocol):
     """One patient's groups, at first one per detection, each numbered by its first detection."""
@@ -24,18 +26,13 @@ class Brevity(NamedTuple):
 
     frames: int
     """The patient's compared frames."""
-    detections: int
     is_timed: bool
+    """Whether small groups also gain by following each other, so that they need a higher rise."""
 
     def rise(self, groups: np.ndarray) -> np.ndarray:
         """Return the rise for a merge among this many groups."""
-        size = self.frames / groups
-        if self.is_timed:
-            return 6 * np.log(5.5 / size.clip(max=5.5))
-        # Ready-made detections are often all brief. A rise that eased with every merge would then
-        # favour the last merges, which are the wrong ones.
-        full = 1 + 2.4 * np.log(max(4 * self.detections / self.frames, 1))
-        return full * np.log(10 / size.clip(6, 10)) / np.log(10 / 6)
+        size = (self.frames / groups).clip(max=_SMALL_GROUP)
+        return (10 if self.is_timed else 7.5) * np.log(_SMALL_GROUP / size)
 
 
 class Merges(NamedTuple):

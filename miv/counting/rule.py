@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from miv.counting.evidence import LEARNED_FRAMES, MOST_FRAMES, Evidence, InputKind
-from miv.counting.groupwise import LearnedLinkage, Similarities, Terms, adapted
+from miv.counting.groupwise import LearnedLinkage, Similarities, Terms
 from miv.counting.guard import Guard
 from miv.counting.merging import Brevity, Groups, Merges, agglomerate
 from miv.counting.pairwise import CompleteLinkage, score_pairs
@@ -33,7 +33,7 @@ class Compared(NamedTuple):
         distance = np.median(whitened.distance[:, np.concatenate(samples)], axis=1)
         if head is None:
             sizes = np.array([len(rows) for rows in samples])
-            unit = adapted(whitened.unit[:, np.concatenate(samples)], sizes)
+            unit = whitened.unit[:, np.concatenate(samples)]
             return cls(Similarities.of(unit, sizes), distance, evidence)
         return cls(score_pairs(head, whitened.centred, samples), distance, evidence)
 
@@ -54,7 +54,7 @@ class Compared(NamedTuple):
         score = groups.scores(np.arange(len(self.evidence.samples)))
         score = (score + score.T) / 2  # Rounding must not make a pair's two scores differ.
         frames, is_timed = sum(map(len, self.evidence.samples)), self.evidence.kind.timing > 0
-        brevity = Brevity(frames, len(score), is_timed) if weights else None
+        brevity = Brevity(frames, is_timed) if weights else None
         return score, agglomerate(groups, score, crowding=crowding, brevity=brevity)
 
 

@@ -152,7 +152,8 @@ def count_tables(
     # A detection with only blank frames stays a group of its own.
     groups = np.tile(np.arange(len(names)) + len(names), (3, 1))
     if shown:
-        counted = count_patient(boxes, shown, whitened, head, rule, share, in_order=is_formed)
+        in_order = is_formed or boxes.is_one_recording
+        counted = count_patient(boxes, shown, whitened, head, rule, share, in_order=in_order)
         groups[:, place] = counted.groups
     low, polyps, high = (len(set(own)) for own in groups.tolist())
     group_id, detection = pd.factorize(groups[1])[0] + 1, names.get_indexer(ids)

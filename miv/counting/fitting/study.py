@@ -128,8 +128,9 @@ def _standard_errors(simulated: Sequence[Simulated], *, is_learned: bool) -> flo
     """
     if not any(one.is_borrowed for one in simulated):
         return 2.65  # One and a half standard errors of a normal distribution's 98th percentile.
-    is_timed = simulated[0].compared.evidence.kind.timing > 0
-    return 0.25 if is_learned and is_timed and len({one.style for one in simulated}) > 1 else 2
+    if not is_learned or len({one.style for one in simulated}) == 1:
+        return 2
+    return 0.25 if simulated[0].compared.evidence.kind.timing else 1.25
 
 
 def sample_size(cohort: Labelled, polyps: Polyps) -> int:

@@ -17,20 +17,20 @@ from miv.counting.guard import Guard
 # Without times or segments in the cohort, their defaults can only make a merge more doubtful, so a
 # threshold that was set without those terms still holds with them.
 _PRIORS = Terms(
-    frame_mean=(8, 4, 1, 40),
-    frame_best=(20, 4, 0, 40),
-    crop_mean=(0, 4, 0, 40),
-    crop_best=(0, 4, 0, 40),
+    frame_mean=(6, 1, 1, 40),
+    frame_best=(21, 1, 0, 40),
+    crop_mean=(0, 1, 0, 40),
+    crop_best=(0, 1, 0, 40),
     crop_shortfall=(-4, 4, -30, 0),
-    smaller=(-2.4, 0.05, -4, 4),
-    larger=(-1.2, 0.05, -4, 4),
-    touching=(1, 0.3, 0, 3),
-    fragment=(5.5, 0.3, 0, 8),
-    gap=(-0.5, 0.2, -1, 0),
+    smaller=(-3.6, 0.05, -6, 4),
+    larger=(-3.9, 0.05, -6, 4),
+    touching=(0.5, 0.3, 0, 3),
+    fragment=(7.5, 0.3, 0, 12),
+    gap=(-0.7, 0.2, -1, 0),
     other_segment=(-1, 0.5, -3, 0),
 )
 _DEFAULT, _SPREAD, _LOWEST, _HIGHEST = (Terms(*own) for own in zip(*_PRIORS, strict=True))
-_WITH_CROPS = _DEFAULT._replace(frame_mean=4, frame_best=10, crop_mean=4, crop_best=10)
+_WITH_CROPS = _DEFAULT._replace(frame_mean=3, frame_best=12, crop_mean=3, crop_best=11)
 _MOST_EXAMINATIONS = 500
 _CASES_PER_POLYP = 10
 

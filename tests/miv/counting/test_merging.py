@@ -172,9 +172,7 @@ def test_among_small_groups_a_merge_needs_more_evidence(is_timed):
         linkage = CompleteLinkage(score, np.zeros((2, 2), bool))
         return len(
             set(
-                agglomerate(
-                    linkage, score, crowding=0, brevity=Brevity(frames, 2, is_timed)
-                ).groups(0)
+                agglomerate(linkage, score, crowding=0, brevity=Brevity(frames, is_timed)).groups(0)
             )
         )
 

@@ -137,3 +137,25 @@ def test_more_detections_than_one_block_are_grouped_in_blocks(matcher, monkeypat
     assert tables.frames.groupby("group_id")["polyp_id"].nunique().max() == 1
     assert len(tables.merges) == 96
     assert len(tables.pairs) < 100 * 99 / 2
+
+
+@pytest.mark.parametrize(
+    ("numbers", "is_used"),
+    [
+        ([900, 901, 902, 904, 905, 906], True),
+        ([1, 2, 3, 1, 2, 3], False),
+        ([900, 901, 903, 900, 901, 903], False),
+        ([1, 2, 3, 5, 6, 7], False),
+        ([900, 901, 902, 903, 904, 905], False),
+    ],
+)
+def test_given_detections_follow_each_other_only_if_numbered_as_a_recording(
+    matcher, numbers, is_used
+):
+    def probability(numbers):
+        new = plain(3, [1], noise=2.0)
+        (tables,) = counted(matcher, World(new.frames.assign(frame=numbers), new.embeddings))
+        return tables.pairs.loc[0, "probability"]
+
+    restarted = probability([0, 1, 2, 0, 1, 2])
+    assert probability(numbers) > restarted if is_used else probability(numbers) == restarted

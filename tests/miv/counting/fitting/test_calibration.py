@@ -7,11 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import fractional_matrix_power
-from torch.nn.functional import normalize
 
 from miv.counting.fitting.calibration import calibrate_labelled, calibrate_on_boxes
 from miv.counting.fitting.examinations import Labelled, Simulator
-from miv.counting.groupwise import adapted
+from miv.counting.groupwise import Similarities
 from miv.counting.guard import Guard
 from miv.counting.site import Altered, Site
 from miv.heads.whitening import fit_whitening, whiten
@@ -60,6 +59,18 @@ def test_the_guard_never_raises_a_score(seed, detections, distance):
     lowered = Guard(1, 1.5, -1, 2).lowered(noise + noise.T, distance)
     assert (lowered <= noise + noise.T).all()
     assert np.array_equal(lowered, lowered.T)
+
+
+@pytest.mark.parametrize(
+    ("within", "distance", "taken"),
+    [(0.9, 20, 0.7), (0.75, 20, 0.567), (0.9, 1, 0.113)],
+    ids=["several polyps far away", "one polyp far away", "at home"],
+)
+def test_the_guard_takes_away_only_what_a_shift_can_explain(within, distance, taken):
+    cosines = 0.7 + (within - 0.7) * np.kron(np.eye(4), np.ones((3, 3))) + (1 - within) * np.eye(12)
+    similarities = Similarities.of(np.linalg.cholesky(cosines)[None], np.full(4, 3))
+    shared = Guard(1, 1.5, views=(1,)).shared(similarities, np.array([distance]))
+    assert shared == pytest.approx([taken], abs=1e-3)
 
 
 def test_whitening_finds_duplicates_that_the_plain_cosine_misses(matchers):
@@ -142,15 +153,3 @@ def test_whitening_discounts_the_alterations_of_its_own_polyps_alone():
 
     assert moved_by([0, 1]) < moved_by(None) / 10
     assert moved_by([300, 301]) == pytest.approx(moved_by(None))
-
-
-def test_a_patients_own_variation_is_discounted_by_the_stated_matrix():
-    unit = normalize(world(0, [2]).embeddings.double(), dim=1).numpy()
-    residuals = (unit.reshape(4, 3, -1) - unit.reshape(4, 3, -1).mean(1, keepdims=True)).reshape(
-        12, -1
-    )
-    white = (
-        unit @ fractional_matrix_power(np.eye(2 * WIDTH) + 3 * residuals.T @ residuals, -0.5).real
-    )
-    expected = white / np.linalg.norm(white, axis=1, keepdims=True)
-    np.testing.assert_allclose(adapted(unit[None], np.full(4, 3))[0], expected, atol=1e-6)
