@@ -116,7 +116,7 @@ def no_guard() -> Iterator[None]:
 
     with patch.multiple(
         Guard,
-        shared=lambda _guard, _cosines, distance: 0 * distance,
+        shared=lambda _guard, _cosines, distance, _touching: 0 * distance,
         likeness=lambda _guard, whitened, _rows: whitened.cosines,
     ):
         yield

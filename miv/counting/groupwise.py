@@ -8,6 +8,7 @@ from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from miv.counting.evidence import Evidence
 
@@ -69,9 +70,15 @@ class Similarities(NamedTuple):
         total = self.total - common * np.outer(self.sizes, self.sizes)
         return Similarities(self.sizes, total / (1 - common), (self.best - common) / (1 - common))
 
-    def within(self) -> np.ndarray:
-        """Return the typical cosine of two frames of one detection, for each view; 1 if none."""
-        sizes, total = self.sizes, self.total.diagonal(axis1=1, axis2=2)
+    def within(self, touching: np.ndarray | None) -> np.ndarray:
+        """Return the typical cosine of two frames of one passage, for each view; 1 if none.
+
+        A passage is a chain of `touching` detections, so it is the same however finely it was cut.
+        """
+        own = np.arange(len(self.sizes)) if touching is None else connected_components(touching)[1]
+        a, b = np.nonzero(own[:, None] == own)
+        total = np.array([np.bincount(own[a], view[a, b]) for view in self.total])
+        sizes = np.bincount(own, self.sizes)
         if not (long := sizes > 1).any():
             return np.ones(len(total))
         return np.median((total - sizes)[:, long] / (sizes * (sizes - 1))[long], axis=1)

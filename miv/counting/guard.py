@@ -19,7 +19,7 @@ _SLACK = 1.3  # The novelty of familiar examinations varies by about this factor
 # These three are on the scale of `_strength`.
 _UNSEEN = 0.12  # A shift may be this much larger than a distance shows.
 _ORDINARY = 0.3  # A shift up to this size is believed, whatever the detections' own frames show.
-_DISTINCT = 0.55  # How much less alike two polyps are than the frames of one detection.
+_DISTINCT = 0.55  # How much less alike two polyps are than the frames of one passage.
 _MOST_SHARED = 0.95
 
 
@@ -68,17 +68,19 @@ class Guard:
         common, own = (np.sqrt(np.outer(part, part)) for part in (shared, 1 - shared))
         return np.minimum(score, self.unrelated + span * (rescaled - common) / own)
 
-    def shared(self, similarities: Similarities, distance: np.ndarray) -> np.ndarray:
+    def shared(
+        self, similarities: Similarities, distance: np.ndarray, touching: np.ndarray | None
+    ) -> np.ndarray:
         """Estimate the cosine that all of a patient's frames have in common, for each view.
 
         It is a low cosine between detections. One polyp seen often raises that too. So it is capped
         at what the distance from the training data can explain, and a large value must stay clearly
-        below the cosine within a detection, as that of different polyps does.
+        below the cosine within a passage, as that of different polyps does.
         """
         if len(similarities.sizes) < 2:
             return np.zeros(len(distance))
         far = np.log(distance.clip(min=1e-12) / self.views)
-        distinct = np.maximum(_strength(similarities.within()) - _DISTINCT, _ORDINARY)
+        distinct = np.maximum(_strength(similarities.within(touching)) - _DISTINCT, _ORDINARY)
         cap = np.minimum(_UNSEEN + far, distinct)
         return _cosine(np.minimum(_strength(similarities.between()), cap))
 

@@ -41,8 +41,8 @@ class Compared(NamedTuple):
         """Return a group for each detection, ready to be merged."""
         if isinstance(self.likeness, Similarities):
             assert weights is not None
-            guarded = self.likeness.less(guard.shared(self.likeness, self.distance))
-            return LearnedLinkage(guarded, self.evidence, weights)
+            shared = guard.shared(self.likeness, self.distance, self.evidence.touching)
+            return LearnedLinkage(self.likeness.less(shared), self.evidence, weights)
         lowered = guard.lowered(self.likeness, float(self.distance[0]))
         return CompleteLinkage(lowered, self.evidence.apart)
 

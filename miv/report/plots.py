@@ -128,7 +128,7 @@ def _label(axes: Axes, x: str, y: str) -> None:
 
 def _by_epoch(figure: Figure, axes: Axes) -> str:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.legend(fontsize=8, frameon=False)
+    figure.legend(loc="outside lower center", ncols=2, fontsize=8, frameon=False)
     return _uri(figure)
 
 

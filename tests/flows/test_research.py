@@ -240,3 +240,5 @@ def test_the_report_answers_the_clinics_question_and_prints_whole(bench, page):
     assert page.locator(".example > .verdict").count() == page.locator(".example").count()
     breaks = "(all) => all.map((one) => getComputedStyle(one).breakInside)"
     assert set(page.locator(".example").evaluate_all(breaks)) == {"avoid"}
+    after = "(all) => all.map((one) => getComputedStyle(one).breakAfter)"
+    assert set(page.locator("h3, h3 + .soft").evaluate_all(after)) == {"avoid"}

@@ -68,9 +68,11 @@ def test_the_guard_never_raises_a_score(seed, detections, distance):
 )
 def test_the_guard_takes_away_only_what_a_shift_can_explain(within, distance, taken):
     cosines = 0.7 + (within - 0.7) * np.kron(np.eye(4), np.ones((3, 3))) + (1 - within) * np.eye(12)
-    similarities = Similarities.of(np.linalg.cholesky(cosines)[None], np.full(4, 3))
-    shared = Guard(1, 1.5, views=(1,)).shared(similarities, np.array([distance]))
-    assert shared == pytest.approx([taken], abs=1e-3)
+    unit, guard = np.linalg.cholesky(cosines)[None], Guard(1, 1.5, views=(1,))
+    whole, pieces = (np.full(4, 3), None), (np.ones(12, int), cosines > 0.71)
+    for sizes, touching in (whole, pieces):
+        shared = guard.shared(Similarities.of(unit, sizes), np.array([distance]), touching)
+        assert shared == pytest.approx([taken], abs=1e-3)
 
 
 def test_whitening_finds_duplicates_that_the_plain_cosine_misses(matchers):
@@ -86,7 +88,7 @@ def test_the_guard_notices_another_site_and_hides_far_fewer_polyps(matchers, way
     assert (home["unfamiliar"], away["unfamiliar"]) == (0, 1)
     assert away["hidden"] < 0.05
     monkeypatch.setattr(Guard, "lowered", lambda _, score, _distance: score)
-    monkeypatch.setattr(Guard, "shared", lambda _, _cosines, distance: 0 * distance)
+    monkeypatch.setattr(Guard, "shared", lambda _, _cosines, distance, _touching: 0 * distance)
     assert figures(matchers[way], new_patients().shifted())["hidden"] > 0.4
 
 
