@@ -29,7 +29,10 @@ def _inputs(third: Third, kvasir: Path) -> Iterator[tuple[str, pd.DataFrame]]:
     yield "capsule, boxes", boxes
     for count in (5, 11, 27):
         cut = boxes.assign(detection_id=np.arange(len(boxes)) * count // len(boxes))
-        yield f"capsule, {count} detections", cut[["patient_id", "detection_id", "frame", "path"]]
+        cut = cut[["patient_id", "detection_id", "frame", "path"]]
+        yield f"capsule, {count} detections", cut
+        anew = cut.assign(frame=cut.groupby("detection_id").cumcount())
+        yield f"capsule, {count} detections, each numbered from 0", anew
     if not pd.read_csv(third.cohort)["polyp_id"].str.startswith("seq27").any():
         yield "seq27", _read(third.bench.clinicdb / "boxes.csv").query("patient_id == 'seq27'")
 

@@ -42,9 +42,9 @@ def whiten(embeddings: Tensor, whitening: Mapping[str, Tensor]) -> Tensor:
 
 
 def adapt_whitening(
-    whitening: Mapping[str, Tensor], frames: Tensor, lengths: list[int]
+    whitening: Mapping[str, Tensor], frames: Tensor, lengths: list[int], *, most: float
 ) -> dict[str, Tensor]:
-    """Mix a new site's within-polyp covariance into a whitening, by up to a half.
+    """Mix a new site's within-polyp covariance into a whitening, with a share of up to `most`.
 
     frames: (frame, width), polyp after polyp or detection after detection, with these `lengths`.
     """
@@ -53,7 +53,7 @@ def adapt_whitening(
     directions, gains = whitening["directions"].cpu(), whitening["gains"].cpu()
     old, new = (directions * (gains**-2 - 1)) @ directions.T, within.T @ within
     pairs = len(frames) - len(lengths)
-    share = 0.5 * pairs / (pairs + _HALF_TRUST)
+    share = most * pairs / (pairs + _HALF_TRUST)
     spreads, directions = torch.linalg.eigh(
         (1 - share) * old + share * new / (new.diagonal().mean() + 1e-12)
     )

@@ -38,6 +38,9 @@ FEWEST_PATIENTS = 5
 _FOLDS, _REPEATS = 3, 4
 _MOST_DETECTIONS = 200
 _SEED = 0
+# The site's share in the whitening. A large one lowers all cosines, so it needs a new threshold.
+_SHARE_WITH_NEW_THRESHOLD, _SHARE_WITH_OLD_THRESHOLD = 0.5, 0.05
+_LEFT_TO_GUARD = 0.1  # The squared shift that stays, relative to the variance between patients.
 
 
 class Calibration(NamedTuple):
@@ -205,16 +208,20 @@ def _site_estimator(
     rule: Rule, embeddings: Tensor, cohort: Labelled, polyps: Polyps
 ) -> Callable[[Polyps], Site]:
     """Return a function that estimates the site from some of these polyps, always in one way."""
+    is_anew = cohort.several(polyps) >= ENOUGH_PATIENTS and _has_duplicates(cohort, polyps)
+    share = _SHARE_WITH_NEW_THRESHOLD if is_anew else _SHARE_WITH_OLD_THRESHOLD
     whitens = rule.is_learned and len(polyps.per_patient) >= FEWEST_PATIENTS
-    return partial(_site_of, rule, embeddings, cohort, whitens=whitens)
+    return partial(_site_of, rule, embeddings, cohort, share=share * whitens)
 
 
 def _site_of(
-    rule: Rule, embeddings: Tensor, cohort: Labelled, polyps: Polyps, *, whitens: bool
+    rule: Rule, embeddings: Tensor, cohort: Labelled, polyps: Polyps, *, share: float
 ) -> Site:
     """Estimate the site's shift: the mean over patients, shrunk towards zero (James–Stein).
 
-    If it `whitens`, the site's own within-polyp covariance is mixed in too.
+    That mean also holds the looks of these few patients, whose cosines would fall if all of it were
+    removed. So under the learned score a small part stays, which the guard takes away as needed.
+    The site's own within-polyp covariance is mixed into the whitening, by up to `share`.
     """
     if not len(polyps):
         return rule.site
@@ -230,10 +237,14 @@ def _site_of(
         spread = float(white.square().mean()) - distance
         chance = spread / (len(patients) - 1) if len(patients) > 1 else rule.guard.usual
         trust = max(0.0, 1 - chance / max(distance, 1e-12))
+        if rule.is_learned and len(patients) > 1:
+            trust = max(
+                0.0, min(trust, 1 - (_LEFT_TO_GUARD * spread / max(distance, 1e-12)) ** 0.5)
+            )
         shifts[view] = trust * (patients.mean(0) - whitenings[view]["centre"])
-        if whitens:
+        if share:
             rows, lengths = sample_frames(polyps, width=values.shape[1])
-            whitenings[view] = adapt_whitening(whitenings[view], values[rows], lengths)
+            whitenings[view] = adapt_whitening(whitenings[view], values[rows], lengths, most=share)
     return Site(tuple(whitenings), torch.cat(shifts))
 
 

@@ -136,6 +136,14 @@ def test_scant_data_raises_a_threshold_that_is_too_low(matchers, way, polyps):
     assert figures((before[0], made), new_patients())["hidden"] <= 0.02
 
 
+def test_calibrating_on_few_patients_does_not_push_their_frames_apart(matcher):
+    site = world(5, [1] * 10).shifted()
+    made = calibrate_on_boxes(matcher[1], site.frames, site.embeddings).rule
+    unit, patient = made.site.whitened(site.embeddings).unit[0], site.frames[["patient_id"]].values
+    # Removing their whole mean would give about -0.08.
+    assert abs((unit @ unit.T)[patient != patient.T].mean()) < 0.03
+
+
 def test_a_cohorts_real_detections_are_not_cut_up():
     site = world(5, [2] * 12, passages=3, length=4)
     cohort, values = Labelled.of(site.frames), site.embeddings
