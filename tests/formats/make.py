@@ -35,7 +35,7 @@ STUDIES = {
         "features": [
             ENCODER
             | {"name": "joined", "join": [{"model": "test_resnet", "weights": ENCODER["weights"]}]}
-            | {"layers": [2], "framing": "disc", "levelled": True, "turns": 2, "spread": True}
+            | {"layers": [2], "framing": "disc", "levelled": True, "turns": 2}
         ],
         "grid": {"poolings": ["whitened"]},
     },
