@@ -47,7 +47,9 @@ class MiddleLayers(nn.Module):
                 pixels, numbers, norm=True, stop_early=not whole, intermediates_only=not whole
             )
             output = backbone.forward_head(found[0]) if whole else None
-            middle = [layer.float().flatten(2).mT for layer in (found[1] if whole else found)]
+            middle = [
+                layer.float().flatten(2).transpose(1, 2) for layer in (found[1] if whole else found)
+            ]
         by_layer = dict(zip(numbers, map(self._pooled, middle), strict=True)) | {"output": output}
         return torch.cat([by_layer[layer].float() for layer in self._layers], dim=1)
 

@@ -135,7 +135,7 @@ class HubBackbone(nn.Module):
 
     def _places(self, layer: Tensor) -> Tensor:
         if layer.ndim == 4:
-            return layer.flatten(2).mT
+            return layer.flatten(2).transpose(1, 2)
         # Tokens are normalised first, since a few of them are far larger than the rest.
         return layer_norm(layer[:, self._other_tokens :], layer.shape[-1:])
 

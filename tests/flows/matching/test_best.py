@@ -53,7 +53,7 @@ def elsewhere(tmp_path_factory):
 
 
 def test_best_goes_through_the_store_the_report_and_the_matcher(best, detections):
-    assert FeatureStore.open(best.workspace / "features.zarr").list()["width"].tolist() == [1536]
+    assert FeatureStore.open(best.workspace / "features.zarr").list()["width"].tolist() == [3072]
     results = pd.read_csv(best.matcher.with_name("results.csv"))
     assert results["pooling"].tolist() == ["whitened"]
     assert results["val_auc"][0] > 0.75
