@@ -30,11 +30,11 @@ class Compared(NamedTuple):
     def of(cls, whitened: Whitened, evidence: Evidence, head: Head | None) -> "Compared":
         """Compare by the head's pair scores or, without a head, for the learned score."""
         samples = evidence.samples
-        distance = np.median(whitened.distance[:, np.concatenate(samples)], axis=1)
+        rows = np.concatenate(samples)
+        distance = np.median(whitened.distance[:, rows], axis=1)
         if head is None:
-            sizes = np.array([len(rows) for rows in samples])
-            unit = whitened.unit[:, np.concatenate(samples)]
-            return cls(Similarities.of(unit, sizes), distance, evidence)
+            sizes = np.array([len(own) for own in samples])
+            return cls(Similarities.of(whitened.unit[:, rows], sizes), distance, evidence)
         return cls(score_pairs(head, whitened.centred, samples), distance, evidence)
 
     def groups(self, guard: Guard, weights: Terms | None) -> Groups:

@@ -84,8 +84,8 @@ def calibrate_labelled(
 ) -> Calibration:
     """Calibrate the rule on labelled polyps. With little data, thresholds can rise but not fall."""
     moved, adjusted, lacking = _adapt(rule, embeddings, cohort, polyps)
-    several, has_duplicates = cohort.several(polyps), _has_duplicates(cohort, polyps)
-    if not has_duplicates:
+    several = cohort.several(polyps)
+    if not _has_duplicates(cohort, polyps):
         lacking.append(
             "The data holds no duplicates: no polyp is seen twice. So the probabilities are "
             "unchanged, and it is unknown how many duplicates are found at this site."
@@ -95,7 +95,7 @@ def calibrate_labelled(
         return Calibration(moved, adjusted, lacking)
 
     simulated = _simulate(rule, None if rule.is_learned else head, embeddings, cohort, polyps)
-    if several >= ENOUGH_PATIENTS and has_duplicates:
+    if _can_set_threshold(cohort, polyps):
         adjusted.append(f"Set the threshold and the probabilities anew, on {len(polyps)} polyps.")
         refitted, seen = rule_from(moved.site, simulated, cohort, polyps), _views_seen(rule, cohort)
         views = refitted.guard.views[:seen] + rule.guard.views[seen:]
@@ -115,6 +115,11 @@ def calibrate_labelled(
     return Calibration(
         _raised(moved, simulated, sample_size(cohort, polyps), several), adjusted, lacking
     )
+
+
+def _can_set_threshold(cohort: Labelled, polyps: Polyps) -> bool:
+    """Return whether the data is enough to set the threshold anew, and not only to raise it."""
+    return cohort.several(polyps) >= ENOUGH_PATIENTS and _has_duplicates(cohort, polyps)
 
 
 def _has_duplicates(cohort: Labelled, polyps: Polyps) -> bool:
@@ -208,7 +213,7 @@ def _site_estimator(
     rule: Rule, embeddings: Tensor, cohort: Labelled, polyps: Polyps
 ) -> Callable[[Polyps], Site]:
     """Return a function that estimates the site from some of these polyps, always in one way."""
-    is_anew = cohort.several(polyps) >= ENOUGH_PATIENTS and _has_duplicates(cohort, polyps)
+    is_anew = _can_set_threshold(cohort, polyps)
     share = _SHARE_WITH_NEW_THRESHOLD if is_anew else _SHARE_WITH_OLD_THRESHOLD
     whitens = rule.is_learned and len(polyps.per_patient) >= FEWEST_PATIENTS
     return partial(_site_of, rule, embeddings, cohort, share=share * whitens)
@@ -236,12 +241,11 @@ def _site_of(
         distance = float(white.mean(0).square().mean())
         spread = float(white.square().mean()) - distance
         chance = spread / (len(patients) - 1) if len(patients) > 1 else rule.guard.usual
-        trust = max(0.0, 1 - chance / max(distance, 1e-12))
+        distance = max(distance, 1e-12)
+        left = chance / distance
         if rule.is_learned and len(patients) > 1:
-            trust = max(
-                0.0, min(trust, 1 - (_LEFT_TO_GUARD * spread / max(distance, 1e-12)) ** 0.5)
-            )
-        shifts[view] = trust * (patients.mean(0) - whitenings[view]["centre"])
+            left = max(left, (_LEFT_TO_GUARD * spread / distance) ** 0.5)
+        shifts[view] = max(0.0, 1 - left) * (patients.mean(0) - whitenings[view]["centre"])
         if share:
             rows, lengths = sample_frames(polyps, width=values.shape[1])
             whitenings[view] = adapt_whitening(whitenings[view], values[rows], lengths, most=share)
