@@ -49,6 +49,29 @@ def shared():
 
 
 @pytest.fixture(scope="session")
+def cuda():
+    """The GPU. `pytest -k cuda` runs the tests that need one, and none of them downloads."""
+    import torch
+
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return torch.device("cuda")
+
+
+@pytest.fixture(scope="session")
+def random_resnet(tmp_path_factory):
+    """A file of ResNet-18 weights that are random, so that no test of a GPU needs a network."""
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    file = tmp_path_factory.mktemp("random") / "resnet18.safetensors"
+    save_file(timm.create_model("resnet18", zero_init_last=False).state_dict(), file)
+    return file
+
+
+@pytest.fixture(scope="session")
 def s3():
     with s3_server() as variables:
         yield variables

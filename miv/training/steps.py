@@ -1,6 +1,6 @@
 """Gradient steps for a stack of heads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -25,11 +25,13 @@ class RMSprop:
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._unused_momentum = [torch.zeros_like(parameter[0]) for parameter in self._parameters]
         self._large_step_counts = [torch.tensor(1e6, device=device) for _ in parameters]
+        # One fit's update fills only a part of a GPU.
+        self._streams = [torch.cuda.Stream(device) for _ in range(fits) if device.type == "cuda"]
 
     def step(self, gradients: list[Tensor], idle: Tensor) -> None:
         """Update the weights. idle: (fit,), 1.0 for a fit that must not be updated."""
         gradients = [gradient.contiguous() for gradient in gradients]
-        for fit, rate in enumerate(self.rates):
+        for fit in _side_by_side(self._streams) if self._streams else range(len(self.rates)):
             adam(
                 [parameter[fit] for parameter in self._parameters],
                 [gradient[fit] for gradient in gradients],
@@ -39,7 +41,7 @@ class RMSprop:
                 self._large_step_counts,
                 fused=True,
                 found_inf=idle[fit],
-                lr=rate,
+                lr=self.rates[fit],
                 beta1=0.0,
                 beta2=0.99,
                 eps=1e-8,
@@ -49,24 +51,39 @@ class RMSprop:
             )
 
 
-def batch_loss(head: HeadStack, embeddings: Tensor, batch: Batch) -> Tensor:
-    """Return each fit's binary cross-entropy: (fit,). embeddings: (row, width)."""
-    frames = head.transform(embedding(batch.rows, embeddings), Noise(batch.share, batch.kept))
-    logit, _ = head.compare(frames, batch.query, batch.bags, ~batch.padding)
-    positive, negative = logit.unbind(-1)
-    return ((softplus(-positive) + softplus(negative)) * batch.weight.squeeze(-1)).sum(1)
+def _side_by_side(streams: list[torch.cuda.Stream]) -> Iterator[int]:
+    """Yield each stream's number with that stream in use, and then wait for them all."""
+    main = torch.cuda.current_stream(streams[0].device)
+    for number, stream in enumerate(streams):
+        stream.wait_stream(main)
+        with torch.cuda.stream(stream):
+            yield number
+    for stream in streams:
+        main.wait_stream(stream)
 
 
-def make_step(
-    head: HeadStack, optimiser: RMSprop, embeddings: Tensor, *, bfloat16: bool
-) -> Callable[[Batch], Tensor]:
-    """Make the function that takes one step on a batch, and returns each fit's loss."""
+Step = Callable[[Batch, Tensor], Tensor]
+"""Takes one step on a batch, given what dropout keeps, and returns each fit's loss."""
+
+
+def batch_logits(
+    head: HeadStack, embeddings: Tensor, batch: Batch, kept: Tensor | None = None
+) -> Tensor:
+    """Return (fit, pair, 2). With kept: (fit, frame, channel), dropout's mask, this is training."""
+    noise = None if kept is None else Noise(batch.share, kept)
+    frames = head.transform(embedding(batch.rows, embeddings), noise)
+    return head.compare(frames, batch.query, batch.bags, ~batch.padding)[0]
+
+
+def make_step(head: HeadStack, optimiser: RMSprop, embeddings: Tensor, *, bfloat16: bool) -> Step:
+    """Make the step that lowers each fit's binary cross-entropy."""
     parameters = [parameter.requires_grad_() for parameter in head.parameters()]
     device = embeddings.device.type
 
-    def step(batch: Batch) -> Tensor:
+    def step(batch: Batch, kept: Tensor) -> Tensor:
         with torch.autocast(device, torch.bfloat16, enabled=bfloat16, cache_enabled=False):
-            loss = batch_loss(head, embeddings, batch)
+            positive, negative = batch_logits(head, embeddings, batch, kept).unbind(-1)
+        loss = ((softplus(-positive) + softplus(negative)) * batch.weight.squeeze(-1)).sum(1)
         gradients = torch.autograd.grad(loss.sum(), parameters)
         optimiser.step(list(gradients), idle=(batch.weight[:, 0, 0] == 0).float())
         return loss.detach()
@@ -77,28 +94,28 @@ def make_step(
 class GraphedStep:
     """A step recorded once as a CUDA graph, so that its hundreds of kernels cost one launch."""
 
-    def __init__(self, step: Callable[[Batch], Tensor]) -> None:
+    def __init__(self, step: Step) -> None:
         self._step = step
         self._graph: torch.cuda.CUDAGraph | None = None
 
-    def __call__(self, batch: Batch) -> Tensor:
-        with torch.cuda.device(batch.rows.device):
-            graph = self._graph or self._record(batch)
-            for recorded, given in zip(self._batch, batch, strict=True):
+    def __call__(self, batch: Batch, kept: Tensor) -> Tensor:
+        with torch.cuda.device(kept.device):
+            graph = self._graph or self._record(batch, kept)
+            for recorded, given in zip((*self._batch, self._kept), (*batch, kept), strict=True):
                 recorded.copy_(given)
             graph.replay()
             return self._loss.clone()
 
-    def _record(self, like: Batch) -> torch.cuda.CUDAGraph:
+    def _record(self, batch: Batch, kept: Tensor) -> torch.cuda.CUDAGraph:
         # A batch of zeros is idle, so the warm-up steps before recording change no weights.
-        self._batch = Batch(*map(torch.zeros_like, like))
+        self._batch, self._kept = Batch(*map(torch.zeros_like, batch)), torch.zeros_like(kept)
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             for _ in range(3):
-                self._step(self._batch)
+                self._step(self._batch, self._kept)
         torch.cuda.current_stream().wait_stream(stream)
         self._graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
-            self._loss = self._step(self._batch)
+            self._loss = self._step(self._batch, self._kept)
         return self._graph

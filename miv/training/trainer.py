@@ -1,12 +1,13 @@
 """Fitting heads, alone or as a stack, each with its own randomness, schedule and early stop."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from miv.design.exemplars import Exemplars, Polyps, draw_exemplars
 from miv.heads.interface import Head
@@ -14,9 +15,11 @@ from miv.heads.paper import PaperHead
 from miv.heads.scoring import cross_entropy, score_exemplars
 from miv.heads.stack import HeadStack
 from miv.settings import ExemplarSettings, HeadSettings, TrainingSettings
-from miv.training.batches import Batch, cut_batches, stack_batches
-from miv.training.steps import GraphedStep, RMSprop, make_step
+from miv.training.batches import Batch, cut_batches, dropout_mask
+from miv.training.steps import GraphedStep, RMSprop, Step, batch_logits, make_step
 from storage.errors import InputError
+
+_VALIDATION_PAIRS = 256  # Scored at once, for each fit of a stack.
 
 
 @dataclass(frozen=True)
@@ -63,16 +66,17 @@ def fit_heads(
     if graphed and embeddings.is_cuda:
         step = GraphedStep(step)
     running = {place: Fit(PaperHead(stack.fit(place))) for place in range(len(folds))}
-    pairs = training.batch_size // 2
+    validation_logits = _validation(stack, embeddings, [fold.validation for fold in folds])
 
     while running:
-        epochs = [s.epoch(pairs) if place in running else None for place, s in enumerate(streams)]
-        steps = _steps(epochs, pairs=pairs, members=exemplars.bag_sizes[1])
-        losses = torch.stack([step(batch) for batch in steps]).numpy(force=True)
+        drawn = [s.exemplars() if place in running else None for place, s in enumerate(streams)]
+        members = None if embeddings.is_cpu else exemplars.bag_sizes[1]
+        epoch = cut_batches(drawn, pairs=training.batch_size // 2, members=members)
+        losses = _train(step, epoch, streams, embeddings.device)
+        logits = validation_logits()
         for place, fit in list(running.items()):
-            own_steps = len(epochs[place].rows)  # type: ignore[union-attr]
-            fit.train_loss.append(float(losses[:own_steps, place].mean()))
-            _validate(fit, stack.fit(place), embeddings, folds[place].validation)
+            fit.train_loss.append(losses[place])
+            _validate(fit, stack.fit(place), logits[place], folds[place].validation)
             if fit.epochs_since_best >= training.patience or len(fit.val_loss) >= training.epochs:
                 yield place, running.pop(place)
             elif fit.epochs_since_best and fit.epochs_since_best % training.halve_after == 0:
@@ -95,32 +99,55 @@ class _Stream:
     def initial_head(self) -> HeadStack:
         return HeadStack.initial(self._head, self._width, self._weights)
 
-    def epoch(self, pairs: int) -> Batch:
-        return cut_batches(
-            draw_exemplars(self._polyps, self._exemplars, self._draws),
-            pairs=pairs,
-            channels=self._head.transform.channels,
-            dropout=self._head.transform.dropout,
-            generator=self._dropout,
+    def exemplars(self) -> Exemplars:
+        return draw_exemplars(self._polyps, self._exemplars, self._draws)
+
+    def kept(self, frames: Tensor, *, room: int) -> Tensor:
+        """Draw what dropout keeps, for steps of so many frames: (step, room, channel)."""
+        transform, steps, most = (
+            self._head.transform,
+            int(frames.count_nonzero()),
+            int(frames.max()),
         )
+        kept = dropout_mask((steps, most, transform.channels), transform.dropout, self._dropout)
+        return pad(kept, (0, 0, 0, room - most, 0, len(frames) - steps))
 
 
-def _steps(epochs: list[Batch | None], *, pairs: int, members: int) -> Iterator[Batch]:
-    alone = epochs[0] if len(epochs) == 1 else None
-    if alone is not None and alone.rows.is_cpu:
-        # A single fit needs no common shape, so each batch is trimmed to skip the padded frames.
-        for step, frames in enumerate(alone.share.count_nonzero((1, 2, 3)).tolist()):
-            rows, share, kept, *rest = (tensor[step] for tensor in alone)
-            yield Batch(rows[:, :frames], share[:, :frames], kept[:, :frames], *rest)
-    else:
-        stacked = stack_batches(epochs, frames=pairs * (1 + 2 * members), members=members)
-        yield from map(Batch._make, zip(*stacked, strict=True))
-
-
-def _validate(fit: Fit, now: HeadStack, embeddings: Tensor, validation: Exemplars) -> None:
-    loss = cross_entropy(
-        score_exemplars(PaperHead(now), embeddings, validation).logit, validation.labels
+def _train(step: Step, epoch: Batch, streams: list[_Stream], device: torch.device) -> list[float]:
+    """Take an epoch's steps, and return each fit's mean loss."""
+    frames, room = epoch.share.count_nonzero((2, 3)), epoch.rows.shape[-1]  # (step, fit)
+    masks = torch.stack(
+        [s.kept(own, room=room) for s, own in zip(streams, frames.T, strict=True)], 1
     )
+    losses = []
+    for batch, kept, most in zip(epoch.steps(device), masks, frames.amax(1).tolist(), strict=True):
+        if device.type == "cpu":  # It needs no fixed shape, and so skips the padded frames.
+            batch = batch._replace(rows=batch.rows[:, :most], share=batch.share[:, :most])
+            kept = kept[:, :most]
+        losses.append(step(batch, kept))
+    return (torch.stack(losses).sum(0).cpu() / frames.count_nonzero(0)).tolist()
+
+
+def _validation(
+    stack: HeadStack, embeddings: Tensor, exemplars: list[Exemplars]
+) -> Callable[[], Sequence[np.ndarray]]:
+    """Make the function that scores each fit's validation exemplars with its present weights."""
+    if len(exemplars) == 1:
+        return lambda: [score_exemplars(PaperHead(stack), embeddings, exemplars[0]).logit]
+    pairs = min(max(map(len, exemplars)), _VALIDATION_PAIRS)
+    batches = list(cut_batches(exemplars, pairs=pairs).steps(embeddings.device))
+
+    @torch.no_grad()
+    def logits() -> list[np.ndarray]:
+        padded = torch.cat([batch_logits(stack, embeddings, batch) for batch in batches], 1)
+        by_fit = zip(padded.numpy(force=True), exemplars, strict=True)
+        return [own[: len(wanted)].ravel() for own, wanted in by_fit]
+
+    return logits
+
+
+def _validate(fit: Fit, now: HeadStack, logit: np.ndarray, validation: Exemplars) -> None:
+    loss = cross_entropy(logit, validation.labels)
     if not math.isfinite(loss):
         raise InputError(
             f"The loss of {now.settings.label} is no longer finite in epoch "
