@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -99,11 +100,19 @@ def turned(pixels: Tensor, turns: int) -> Tensor:
     """Return the batch at evenly spaced rotations, one after another: (turn × image, 3, y, x)."""
     if 4 % turns == 0:
         return torch.cat([pixels.rot90(4 // turns * turn, (2, 3)) for turn in range(turns)])
+    # All turns are sampled as one tall picture.
+    grid = _turning_grid(turns, pixels.shape[-1], pixels.device).expand(len(pixels), -1, -1, -1)
+    tall = grid_sample(pixels, grid, align_corners=False)
+    return tall.unflatten(2, (turns, -1)).movedim(2, 0).flatten(0, 1)
+
+
+@cache
+def _turning_grid(turns: int, size: int, device: torch.device) -> Tensor:
     angles = (2 * math.pi * turn / turns for turn in range(turns))
     matrices = [[[math.cos(a), -math.sin(a), 0], [math.sin(a), math.cos(a), 0]] for a in angles]
-    grids = affine_grid(pixels.new_tensor(matrices), [turns, *pixels.shape[1:]], False)
-    own = (grid.expand(len(pixels), -1, -1, -1) for grid in grids)
-    return torch.cat([grid_sample(pixels, grid, align_corners=False) for grid in own])
+    return (
+        affine_grid(torch.tensor(matrices), [turns, 1, size, size], False).flatten(0, 1).to(device)
+    )
 
 
 def _levelled(pixels: Tensor, inside: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from flows.runtime.collector import collect_rarely
 from tests.reader import Reader
 from tests.s3 import Bucket, s3_server
 
@@ -19,6 +20,7 @@ for name in ("PREFECT_API_URL", "PREFECT_PROFILE", "MIV_DASK_SCHEDULER"):
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+collect_rarely()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 

@@ -20,6 +20,7 @@ from flows.cli.commands import (
     store,
     studies,
 )
+from flows.runtime.collector import collect_rarely
 from flows.runtime.progress import terminal
 from flows.runtime.proxies import bypass_proxy
 from storage.errors import InputError
@@ -101,6 +102,7 @@ def _start(
 
 def main() -> None:
     """Run the command line. Input and system errors print a message, and exit with status 2."""
+    collect_rarely()
     try:
         app()
     except InputError as error:

@@ -1,6 +1,6 @@
 """Reading a job's cohort, and validating inputs before any long computation starts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -36,24 +36,36 @@ def hashing_once() -> Iterator[None]:
 
 def hashed_cohort(job: Job) -> Cohort:
     """Read the job's cohort, and hash and check its frames."""
-    shared, skips = _hashed.get(), job.config.skip_unreadable
-    known = {} if shared is None else shared
-    # A patient may have been forgotten while the run waited for the workspace.
-    key = (str(job.source), job.workspace, skips, Forgotten.read(job.workspace).patients)
-    if key not in known:
-        known[key] = hash_cohort(listed_cohort(job), job.workspace, skips)
-    return known[key]
+    skips = job.config.skip_unreadable
+    return _once(
+        job, ("hashed", skips), lambda: hash_cohort(listed_cohort(job), job.workspace, skips)
+    )
 
 
 def listed_cohort(job: Job) -> Cohort:
     """Read the job's cohort, without opening a frame. It may lack polyp ids, if the heads allow."""
-    cohort = read_cohort(job.source, needs_boxes=job.config.needs_boxes, needs_ids=False)
-    if job.config.needs_labels and not cohort.has_ids:
-        raise InputError(
-            f"{job.source} has no column polyp_id, which these heads are trained on. Add it, or "
-            "pass --preset best, which can learn without labels."
-        )
-    return with_stand_in_polyps(Forgotten.read(job.workspace).left_out(cohort))
+
+    def read() -> Cohort:
+        cohort = read_cohort(job.source, needs_boxes=job.config.needs_boxes, needs_ids=False)
+        if job.config.needs_labels and not cohort.has_ids:
+            raise InputError(
+                f"{job.source} has no column polyp_id, which these heads are trained on. Add it, "
+                "or pass --preset best, which can learn without labels."
+            )
+        return with_stand_in_polyps(Forgotten.read(job.workspace).left_out(cohort))
+
+    return _once(job, "listed", read)
+
+
+def _once(job: Job, what: object, make: Callable[[], Cohort]) -> Cohort:
+    if (known := _hashed.get()) is None:
+        return make()
+    needs = job.config.needs_boxes, job.config.needs_labels
+    # A patient may have been forgotten while the run waited for the workspace.
+    key = (what, str(job.source), job.workspace, needs, Forgotten.read(job.workspace).patients)
+    if key not in known:
+        known[key] = make()
+    return known[key]
 
 
 def with_stand_in_polyps(cohort: Cohort) -> Cohort:

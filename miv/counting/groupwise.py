@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from miv.counting.cosines import best_cosines, summed_cosines
 from miv.counting.evidence import Evidence
 
 _BLOCK = 128
@@ -53,22 +54,20 @@ class Similarities(NamedTuple):
     @classmethod
     def of(cls, frames: np.ndarray, sizes: np.ndarray) -> "Similarities":
         """Compare detections of these `sizes`. frames: (view, frame, width), of length 1."""
-        starts = np.cumsum(sizes) - sizes
-        total, best = np.empty((2, len(frames), len(sizes), len(sizes)))
-        for first in range(0, len(sizes), _BLOCK):
-            block, start = slice(first, first + _BLOCK), starts[first]
-            cosine = frames[:, start : start + sizes[block].sum()] @ frames.swapaxes(1, 2)
-            for reduce, into in ((np.add.reduceat, total), (np.maximum.reduceat, best)):
-                into[:, block] = reduce(
-                    reduce(cosine, starts, axis=2), starts[block] - start, axis=1
-                )
-        return cls(sizes, *((part + part.swapaxes(1, 2)) / 2 for part in (total, best)))
+        total, best = (
+            np.array([compare(view, sizes) for view in frames], dtype=float)
+            for compare in (summed_cosines, best_cosines)
+        )
+        return cls(sizes, total, best)
 
     def less(self, shared: np.ndarray) -> "Similarities":
         """Remove the cosine that all frames share, and rescale the rest. shared: (view,)."""
         common = shared[:, None, None]
-        total = self.total - common * np.outer(self.sizes, self.sizes)
-        return Similarities(self.sizes, total / (1 - common), (self.best - common) / (1 - common))
+        total, best = -common * self.sizes * self.sizes[:, None], self.best - common
+        total += self.total  # In place, since a large patient's matrices are slow to allocate.
+        for matrix in (total, best):
+            matrix /= 1 - common
+        return Similarities(self.sizes, total, best)
 
     def within(self, touching: np.ndarray | None) -> np.ndarray:
         """Return the typical cosine of two frames of one passage, for each view; 1 if none.
@@ -147,5 +146,7 @@ class LearnedLinkage:
         updates = (np.add, self._total), (np.maximum, self._best), (np.logical_or, self._apart)
         for combine, matrix in (*updates, (np.logical_or, self._touching), (np.fmin, self._gaps)):
             if matrix is not None:
-                matrix[..., kept, :] = combine(matrix[..., kept, :], matrix[..., gone, :])
-                matrix[..., kept] = combine(matrix[..., kept], matrix[..., gone])
+                # It is symmetric, and rows are far quicker to read than columns.
+                row = combine(matrix[..., kept, :], matrix[..., gone, :])
+                row[..., kept] = combine(row[..., kept], row[..., gone])
+                matrix[..., kept, :] = matrix[..., kept] = row

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from miv.counting.boxes import Boxes, rows_by_label
+from miv.counting.cosines import closest_frames
 from miv.counting.evidence import gather_evidence
 from miv.counting.rule import Compared, Rule
 from miv.counting.site import Whitened
@@ -97,10 +98,9 @@ def _count_block(
 ) -> Counted:
     evidence = compared.evidence
     scoring, (score, merges) = rule.scoring(evidence), rule.merged(compared)
-    thresholds, closest = (
-        scoring.thresholds(share),
-        _closest_rows(whitened.unit[0], evidence.samples),
-    )
+    thresholds, rows = scoring.thresholds(share), np.concatenate(evidence.samples)
+    sizes = np.array([len(own) for own in evidence.samples])
+    closest = rows[closest_frames(whitened.unit[0, rows], sizes)]
     groups = tuple(merges.groups(threshold) for threshold in thresholds)
 
     def table(a: np.ndarray, b: np.ndarray, scores: np.ndarray) -> pd.DataFrame:
@@ -150,15 +150,6 @@ def _likeliest(pairs: pd.DataFrame) -> pd.DataFrame:
         pairs.groupby(side)["probability"].rank(method="first", ascending=False) for side in "ab"
     )
     return pairs[np.minimum(*ranks) <= _PARTNERS]
-
-
-def _closest_rows(unit: np.ndarray, samples: Sequence[np.ndarray]) -> np.ndarray:
-    """Return, at [a, b], the row of detection a that is most like a row of detection b."""
-    sizes, closest = np.array([len(rows) for rows in samples]), []
-    frames, starts = unit[np.concatenate(samples)], np.cumsum(sizes) - sizes
-    for rows in samples:
-        closest.append(rows[np.maximum.reduceat(unit[rows] @ frames.T, starts, axis=1).argmax(0)])
-    return np.stack(closest)
 
 
 def _side_by_side(counted: Sequence[Counted], blocks: Sequence[np.ndarray]) -> Counted:

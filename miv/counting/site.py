@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from miv.design.exemplars import Polyps
 from miv.heads.whitening import fit_whitening, whiten
 
 _MOST_VALUES, _LEAST_FRAMES = 2_000_000, 1000
+_BLOCK = 256  # Rows that are whitened at once, so that they stay in the cache.
 _CROP = "crop."
 
 
@@ -69,9 +71,12 @@ class Site:
     def whitened(self, embeddings: Tensor) -> "Whitened":
         """Recentre and whiten embeddings: (row, width)."""
         centred = self.centred(embeddings)
-        views = zip(centred.chunk(len(self.whitenings), dim=1), self.whitenings, strict=True)
-        white = torch.stack([whiten(*view) for view in views])
-        unit, distance = normalize(white, dim=-1), white.square().mean(-1)
+        views = centred.unflatten(1, (len(self.whitenings), -1)).transpose(0, 1)
+        unit, distance = views.new_empty(views.shape), views.new_empty(views.shape[:2])
+        for view, start in product(range(len(views)), range(0, len(centred), _BLOCK)):
+            block = view, slice(start, start + _BLOCK)
+            white = whiten(views[block], self.whitenings[view])
+            unit[block], distance[block] = normalize(white, dim=-1), white.square().mean(-1)
         return Whitened(centred, unit.numpy(force=True), distance.numpy(force=True))
 
 

@@ -225,14 +225,15 @@ def _pairs(
     found = pd.concat(parts, ignore_index=True).query("a != b")
     a, b, row_a, row_b = (found[column].to_numpy(int) for column in ("a", "b", "row_a", "row_b"))
     kept = np.unique(np.minimum(a, b) * len(names) + np.maximum(a, b), return_index=True)[1]
+    a, b, row_a, row_b = a[kept], b[kept], row_a[kept], row_b[kept]
     columns = {
         "detection_a": names[np.minimum(a, b)],
         "detection_b": names[np.maximum(a, b)],
-        "probability": found["probability"].to_numpy(),
+        "probability": found["probability"].to_numpy()[kept],
         "frame_a": frame[np.where(a < b, row_a, row_b)],
         "frame_b": frame[np.where(a < b, row_b, row_a)],
     }
-    return pd.DataFrame(columns).iloc[kept].reset_index(drop=True)
+    return pd.DataFrame(columns)
 
 
 def _quality(

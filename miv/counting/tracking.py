@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
 
 from miv.counting.boxes import Boxes, rows_by_label
 from storage.frames.boxes import overlaps
@@ -108,6 +107,11 @@ def links(
         allowed |= (len(views) > 1) & (crop >= np.minimum(_SAME_CROP, frame - _CROP_SLACK))
         allowed &= (alike >= _ALIKE) & (crop >= frame - 3 * _CROP_SLACK)
         affinity += 2 * alike
+    if allowed.sum() <= 1:
+        yield from ((int(a), int(b)) for a, b in np.argwhere(allowed))
+        return
+    from scipy.optimize import linear_sum_assignment  # Slow to import, and seldom needed.
+
     chosen = zip(*linear_sum_assignment(affinity * allowed, maximize=True), strict=True)
     yield from ((int(a), int(b)) for a, b in chosen if allowed[a, b])
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from storage.errors import InputError, UnreachableError
 from storage.files.s3 import place_of
 from storage.frames.blank import is_blank
-from storage.frames.images import hash_frame, open_frame, plain_size
+from storage.frames.images import open_frame, read_header
 from storage.frames.sources import Frame, FrameReader
 from storage.frames.video import Video, is_video
 
@@ -69,8 +69,8 @@ def _inspect(reader: FrameReader, frame: Frame, known: Collection[str] | None) -
         image, frame_hash = reader.from_video(frame)
         seconds = Video.open(path).seconds(frame.number)
     else:
-        frame_hash = hash_frame(path)
-        if frame_hash in (known or ()) and (size := plain_size(path)):
+        frame_hash, size = read_header(path)
+        if size and frame_hash in (known or ()):
             return Inspected(frame_hash, size, seconds, False)
         image = open_frame(path)
     return Inspected(frame_hash, image.size, seconds, known is None and is_blank(image))

@@ -65,9 +65,9 @@ def crop_around(image: Image.Image, box: Box, *, context: float) -> Image.Image:
     half = max(context * longer, _LEAST_CROP * min(image.size), 2) / 2
     x, y = (box.x_min + box.x_max) / 2, (box.y_min + box.y_max) / 2
     pixels = np.array(image.crop((x - half, y - half, x + half, y + half)))
-    lit = pixels.any(-1)
-    if lit.any():
-        pixels[~lit] = pixels[lit].mean(0)
+    dark = (pixels[..., 0] | pixels[..., 1] | pixels[..., 2]) == 0
+    if dark.any() and not dark.all():
+        pixels[dark] = pixels.sum(0, dtype=np.int64).sum(0) / np.count_nonzero(~dark)
     return Image.fromarray(pixels)
 
 

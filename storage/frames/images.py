@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageChops, ImageOps, ImageSequence, UnidentifiedImageError
@@ -34,20 +34,34 @@ class _AmbiguousError(Exception):
     """The file is whole, but does not say which picture it means."""
 
 
-def hash_frame(path: Place) -> str:
-    """Return a frame's identity: the SHA-256 of its bytes.
+class Header(NamedTuple):
+    """What an image file tells without being decoded."""
+
+    frame_hash: str
+    """The frame's identity: the SHA-256 of its bytes.
 
     If transparency changes the picture, the hash gets another ending. A store may hold an
     embedding of the colours beneath under the plain hash, and that must not be used.
     """
+    plain_size: tuple[int, int] | None
+    """The width and height of an upright, single 8-bit image.
+
+    None for any other, of which only `open_frame` can tell whether it is usable.
+    """
+
+
+def read_header(path: Place) -> Header:
+    """Hash an image file. Only one with transparency is decoded."""
     data = _read(path)
-    plain = hashlib.sha256(data).hexdigest()
+    own = hashlib.sha256(data).hexdigest()
     with _opened(path, data) as image:
-        if not image.has_transparency_data or image.mode.startswith("I"):
-            return plain
-        if not ImageChops.difference(_on_black(image), image.convert("RGB")).getbbox():
-            return plain
-    return plain[:_OF_BYTES] + hashlib.sha256(f"{plain} on black".encode()).hexdigest()[_OF_BYTES:]
+        # The base class's method, since the one for PNG decodes the whole file.
+        is_turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1) != 1
+        is_plain = not (is_turned or _is_deep(image) or _has_several_pictures(image))
+        if _is_see_through(image):
+            on_black = hashlib.sha256(f"{own} on black".encode()).hexdigest()
+            own = own[:_OF_BYTES] + on_black[_OF_BYTES:]
+        return Header(own, image.size if is_plain else None)
 
 
 def open_frame(path: Place, *, frame_hash: str | None = None) -> Image.Image:
@@ -64,17 +78,6 @@ def open_frame(path: Place, *, frame_hash: str | None = None) -> Image.Image:
         if picture.has_transparency_data:
             return _on_black(picture)
         return picture.convert("RGB")
-
-
-def plain_size(path: Place) -> tuple[int, int] | None:
-    """Return the width and height of an upright, single 8-bit image, from its header alone.
-
-    Return None for any other image, of which only `open_frame` can tell whether it is usable.
-    """
-    with _opened(path, _read(path)) as image:
-        # The base class's method, since the one for PNG decodes the whole file.
-        is_turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1) != 1
-        return None if is_turned or _is_deep(image) or _has_several_pictures(image) else image.size
 
 
 def _read(path: Place) -> bytes:
@@ -152,6 +155,13 @@ def _in_eight_bits(image: Image.Image) -> Image.Image:
         else "has 16 bits but uses under a quarter of their range, as 10- or 12-bit values do, "
         "and would be read as black. Save it with 8 bits, or scaled to the whole range."
     )
+
+
+def _is_see_through(image: Image.Image) -> bool:
+    """Tell whether transparency changes the picture."""
+    if not image.has_transparency_data or image.mode.startswith("I"):
+        return False
+    return ImageChops.difference(_on_black(image), image.convert("RGB")).getbbox() is not None
 
 
 def _on_black(image: Image.Image) -> Image.Image:

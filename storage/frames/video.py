@@ -15,12 +15,12 @@ most every eighth frame, if it is a keyframe.
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, dropwhile, islice
-from pathlib import Path
 from stat import S_ISREG
 from typing import TYPE_CHECKING
 
@@ -59,7 +59,7 @@ _UPRIGHT: dict[tuple[int, ...], Image.Transpose] = {
 
 def is_video(path: str | Place) -> bool:
     """Whether a path has a video's suffix."""
-    return Path(str(path)).suffix.lower() in VIDEO_SUFFIXES
+    return os.path.splitext(str(path))[1].lower() in VIDEO_SUFFIXES  # noqa: PTH122  It is faster.
 
 
 @dataclass(frozen=True, eq=False)

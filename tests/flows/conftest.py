@@ -15,6 +15,7 @@ import flows  # noqa: F401  Switches Prefect's telemetry off before Prefect is i
 from flows.cli.main import main
 from flows.runtime.api import prefect_api
 from flows.runtime.progress import terminal
+from flows.runtime.workers.local import COLLECT_RARELY
 from storage.cohorts.synthetic.cohorts import write_cohort, write_detections
 
 ODD_PATIENTS = ["<script>alert(1)</script>", "007", "7", "NA", "a/b", "=1+1"]
@@ -33,7 +34,7 @@ SETTINGS = {
 def cluster():
     options = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with distributed.LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", **options
+        n_workers=2, threads_per_worker=1, preload=[COLLECT_RARELY], host="127.0.0.1", **options
     ) as made:
         yield made
 

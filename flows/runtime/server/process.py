@@ -21,6 +21,7 @@ from contextlib import ExitStack, closing, suppress
 from importlib.metadata import version
 from pathlib import Path
 
+from flows.runtime.collector import collect_rarely
 from storage.errors import InputError
 from storage.files.atomic import replacing_file
 from storage.files.layout import Workspace
@@ -123,6 +124,7 @@ def _save(database: Path, saved: Path) -> None:
 
 
 if __name__ == "__main__":
+    collect_rarely()
     try:
         main(int(sys.argv[1]), Workspace(Path(sys.argv[2])) if sys.argv[2:] else None)
     except (InputError, OSError) as error:

@@ -21,6 +21,7 @@ from flows.runtime.workers.settings import Compute
 _WORKER_BYTES = 3 * 2**30
 # By default Dask makes malloc release freed memory at once, so every training step page-faults.
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**29), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+COLLECT_RARELY = "from flows.runtime.collector import collect_rarely; collect_rarely()"
 NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
 
 
@@ -98,7 +99,7 @@ def _local_cluster(workers: int) -> Iterator[distributed.LocalCluster]:
             memory_limit=0,  # Dask cannot spill a task's memory, only pause or kill the worker.
             silence_logs=logging.CRITICAL,
             # Ctrl-C reaches the whole process group. Workers ignore it; this process stops them.
-            preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
+            preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)", COLLECT_RARELY],
         ) as cluster,
     ):
         yield cluster

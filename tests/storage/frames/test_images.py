@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 from storage import InputError
 from storage.frames import images
 from storage.frames.field_of_view import cropped, masked
-from storage.frames.images import hash_frame, open_frame
+from storage.frames.images import open_frame, read_header
 from storage.frames.sources import Frame, thumbnail_uri
 
 
@@ -44,7 +44,7 @@ def test_exif_rotation_is_applied(tmp_path):
 def test_a_cut_changed_or_vast_image_is_refused(tmp_path, monkeypatch):
     path = tmp_path / "a.jpg"
     Image.effect_noise((64, 64), 50).save(path)
-    before = hash_frame(path)
+    before = read_header(path).frame_hash
     path.write_bytes(path.read_bytes()[:-600])
     with pytest.raises(InputError, match="damaged"):
         open_frame(path)

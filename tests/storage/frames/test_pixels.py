@@ -13,7 +13,7 @@ from PIL import Image, ImageOps, TiffImagePlugin
 from storage import InputError
 from storage.cohorts.inspection import inspect_frames
 from storage.frames import images
-from storage.frames.images import hash_frame, open_frame
+from storage.frames.images import open_frame, read_header
 from storage.frames.sources import Frame
 
 GREY = np.arange(256).reshape(8, 32)
@@ -50,7 +50,7 @@ def assert_refused(path, cause):
 def test_sixteen_bits_are_read_only_if_they_use_their_range(tmp_path, name, grey):
     path = save(tmp_path / name, (grey * 257).astype(np.uint16))
     assert open_frame(path).tobytes() == PICTURE.tobytes()
-    assert hash_frame(path) == hash_of_bytes(path)
+    assert read_header(path).frame_hash == hash_of_bytes(path)
     for bits in (8, 10, 12, 14):
         assert_refused(save(path, (grey << bits - 8).astype(np.uint16)), "10- or 12-bit")
 
@@ -94,7 +94,7 @@ def test_transparent_pixels_are_black_and_get_no_earlier_embedding(tmp_path, mod
         image.putpalette([90] * 3 + [200] * 3)
         image.info["transparency"] = 0
     image.convert(mode).save(path)
-    before, now = hash_of_bytes(path), hash_frame(path)
+    before, now = hash_of_bytes(path), read_header(path).frame_hash
     assert now != before
     assert now[:16] == before[:16]  # What stored splits and matchers know the frame by.
     assert inspect_frames([Frame(str(path))], known={before})[0].frame_hash == now
@@ -105,7 +105,7 @@ def test_transparent_pixels_are_black_and_get_no_earlier_embedding(tmp_path, mod
 @pytest.mark.parametrize("colour", [(200, 90, 40, 255), (0, 0, 0, 0)])
 def test_transparency_that_changes_nothing_keeps_the_hash(tmp_path, colour):
     Image.new("RGBA", (2, 2), colour).save(tmp_path / "a.png")
-    assert hash_frame(tmp_path / "a.png") == hash_of_bytes(tmp_path / "a.png")
+    assert read_header(tmp_path / "a.png").frame_hash == hash_of_bytes(tmp_path / "a.png")
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tiff", "a.webp"])
