@@ -25,10 +25,16 @@ class Pooled(NamedTuple):
     attention: Tensor  # (fit, ..., member, head)
 
 
+def product(x: Tensor, weight: Tensor) -> Tensor:
+    """Return x W. x: (fit, row, in); weight: (fit, in, out)."""
+    # On a CPU, the gradient of the batched product takes nearly twice as long.
+    return (x.squeeze(0) @ weight.squeeze(0)).unsqueeze(0) if len(x) == 1 else torch.bmm(x, weight)
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """Return x W + b, in float32 even under autocast. x: (fit, ..., in); weight: (fit, in, out)."""
-    product = torch.bmm(x.reshape(len(x), -1, x.shape[-1]), weight)
-    return (product + bias.unsqueeze(1)).reshape(*x.shape[:-1], -1)
+    flat = product(x.reshape(len(x), -1, x.shape[-1]), weight)
+    return (flat.float() + bias.unsqueeze(1)).reshape(*x.shape[:-1], -1)
 
 
 def each_fit(weight: Tensor, x: Tensor) -> Tensor:

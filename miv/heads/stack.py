@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import embedding, layer_norm
 
 from miv.heads import pooling
-from miv.heads.pooling import Pooled, each_fit, linear, scale_and_shift
+from miv.heads.pooling import Pooled, each_fit, linear, product, scale_and_shift
 from miv.settings import ATTENTION_POOLINGS, HeadSettings
 
 _EPSILON = 1e-5
@@ -83,7 +83,7 @@ class HeadStack:
         """
         w, settings = self.weights, self.settings.transform
         # No bias: batch norm cancels it, and RMSprop would amplify its gradient's rounding noise.
-        x = self._batch_norm(torch.bmm(embeddings, w["first"]).float(), noise).relu()
+        x = self._batch_norm(product(embeddings, w["first"]).float(), noise).relu()
         if noise is not None:
             x = x * (noise.kept / (1 - settings.dropout))
         x = linear(x, w["second"], w["second_bias"]).unflatten(-1, (settings.groups, -1))

@@ -23,7 +23,6 @@ class RMSprop:
         self.rates = torch.full((fits,), rate, device=device)
         self._parameters = [parameter.detach() for parameter in parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
-        self._unused_momentum = [torch.zeros_like(parameter[0]) for parameter in self._parameters]
         self._large_step_counts = [torch.tensor(1e6, device=device) for _ in parameters]
         # One fit's update fills only a part of a GPU.
         self._streams = [torch.cuda.Stream(device) for _ in range(fits) if device.type == "cuda"]
@@ -32,10 +31,11 @@ class RMSprop:
         """Update the weights. idle: (fit,), 1.0 for a fit that must not be updated."""
         gradients = [gradient.contiguous() for gradient in gradients]
         for fit in _side_by_side(self._streams) if self._streams else range(len(self.rates)):
+            own = [gradient[fit] for gradient in gradients]
             adam(
                 [parameter[fit] for parameter in self._parameters],
-                [gradient[fit] for gradient in gradients],
-                self._unused_momentum,
+                own,
+                own,  # With no momentum, the average of the gradients is the gradient.
                 [square[fit] for square in self._squares],
                 [],
                 self._large_step_counts,
