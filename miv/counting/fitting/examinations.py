@@ -142,7 +142,13 @@ class Simulator:
         links = np.zeros(len(rows), dtype=int)
         for own in sequences if "linked" in self.styles else []:
             links[own] = link_boxes(boxes.take(own), whitened.take(own).cosines)
-        simulated = []
+        simulated, patient_of = [], polyps.patient.repeat(polyps.length)
+        # Real detections are in order if `identify` would read them so.
+        ordered = [
+            patient_of[own[0]]
+            for own in (rows_by_label(patient_of) if "real" in self.styles else [])
+            if boxes.take(own).is_one_recording
+        ]
         for patient, own in self._patients(polyps):
             for style in self.styles:
                 members = self.rng.permutation(own)[:2] if style == "once" else own
@@ -150,13 +156,13 @@ class Simulator:
                 if not (seen := [own for own in seen if own]):
                     continue
                 truth = np.repeat(np.arange(len(seen)), [len(own) for own in seen])
+                owner = polyps.patient[[m for m in members if passages[m]]]
                 evidence = gather_evidence(
                     boxes,
                     [rows for own in seen for rows in own],
                     most=MOST_FRAMES if head else LEARNED_FRAMES,
-                    in_order=style != "real",
+                    in_order=style != "real" or bool(np.isin(owner, ordered).all()),
                 )
-                owner = polyps.patient[[m for m in members if passages[m]]]
                 is_borrowed = bool((owner != owner[0]).any())
                 if is_borrowed:
                     evidence = evidence._replace(segments=evidence.segments[:, :0])

@@ -163,3 +163,14 @@ def test_whitening_discounts_the_alterations_of_its_own_polyps_alone():
 
     assert moved_by([0, 1]) < moved_by(None) / 10
     assert moved_by([300, 301]) == pytest.approx(moved_by(None))
+
+
+@pytest.mark.parametrize(("first_frame", "kind"), [(0, "frames"), (5000, "frames, order")])
+def test_real_detections_are_simulated_as_the_kind_of_input_that_identify_sees(first_frame, kind):
+    site = plain(0, [2] * 10)
+    site.frames["frame"] += first_frame
+    simulator = Simulator.of(
+        Labelled.of(site.frames), site.embeddings, site.polyps, styles=["real"]
+    )
+    simulated = simulator.simulate(Site.fit(site.embeddings, site.polyps), None, site.polyps)
+    assert {str(one.compared.evidence.kind) for one in simulated} == {kind}
