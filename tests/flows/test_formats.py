@@ -13,6 +13,7 @@ from flows import Matcher
 from flows.config.files import load_config
 from storage import FeatureStore
 from storage.cohorts.cohort import read_cohort
+from storage.files.formats import FORMAT_VERSIONS
 
 ARCHIVES = sorted((Path(__file__).parents[1] / "formats").glob("version-*.tar.xz"))
 MATCHERS = {
@@ -29,8 +30,9 @@ def stored(request, tmp_path):
     return tmp_path
 
 
-def test_the_first_format_has_its_fixture():
-    assert "version-1.tar.xz" in [path.name for path in ARCHIVES]
+def test_every_format_version_has_its_fixture():
+    versions = range(1, max(FORMAT_VERSIONS.values()) + 1)
+    assert [path.name for path in ARCHIVES] == [f"version-{n}.tar.xz" for n in versions]
 
 
 def test_a_stored_feature_store_gives_its_values(miv, stored):

@@ -20,22 +20,26 @@ from flows.matching.calibrate import calibrate
 from flows.runtime.api import prefect_api
 from flows.study import study
 from storage import FeatureStore
-from storage.cohorts.synthetic.cohorts import write_cohort, write_detections
+from storage.cohorts.synthetic.cohorts import write_detections
+from storage.cohorts.synthetic.recordings import write_box_cohort
 
-ENCODER = {"model": "test_resnet", "weights": "random.safetensors", "image_size": 32}
+NETWORK = {"model": "test_resnet", "weights": "random.safetensors"}
+# In float32, so that every machine gives the same probabilities.
+ENCODER = NETWORK | {"image_size": 32, "precision": "float32"}
 SETTINGS = {
     "counting": {"hidden_share": 0.3},
     "splits": {"folds": 2},
     "transform": {"channels": 16},
-    "training": {"epochs": 2},
+    "training": {"epochs": 20, "rate": 1e-2},
 }
 STUDIES = {
     "trained": {"features": [ENCODER | {"name": "plain"}], "grid": {"poolings": ["dba_l1"]}},
     "whitened": {
         "features": [
             ENCODER
-            | {"name": "joined", "join": [{"model": "test_resnet", "weights": ENCODER["weights"]}]}
-            | {"layers": [2], "framing": "disc", "levelled": True, "turns": 2}
+            | {"name": "joined", "join": [NETWORK], "view": "both", "layers": [2], "spread": True}
+            | {"framing": "disc", "levelled": True, "turns": 3}
+            | {"image_size": 96}  # Large enough for the matcher to hold graphs.
         ],
         "grid": {"poolings": ["whitened"]},
     },
@@ -49,7 +53,7 @@ def write_everything() -> None:
     save_file(
         {n: ((w * 16).round() / 16).to(w.dtype) for n, w in weights.items()}, ENCODER["weights"]
     )
-    cohort = write_cohort(Path("cohort"), polyps_per_patient=[2] * 6, side=48)
+    cohort = write_box_cohort(Path("cohort"), polyps_per_patient=[2] * 6, side=48)
     detections = write_detections(Path("detections"), polyps_per_patient=[3, 2], side=48)
     with prefect_api():
         for name, settings in STUDIES.items():
