@@ -2,9 +2,12 @@
 
 Every side gets every core: a plain loop as threads of one process, and the others with a process
 for each core. Compiling, start-up and Prefect are left out; waiting.py has those.
+
+With `--float32`, only the heads are timed, as a CPU without bfloat16 would compute them.
 """
 
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -40,7 +43,8 @@ from storage.store.publishing import publish
 ROUNDS = 3
 TRAINING = TrainingSettings(epochs=1)
 CPU, CORES = torch.device("cpu"), usable_cores()
-PRECISION = native_precision(CPU)
+IS_FLOAT32 = "--float32" in sys.argv  # The worker processes get the same arguments.
+PRECISION = "float32" if IS_FLOAT32 else native_precision(CPU)
 MODEL = "resnet50.a1_in1k"
 PLAIN_BATCH = 16
 
@@ -103,7 +107,7 @@ def _bare(peer: str, weights: str, paths: Sequence[str]) -> None:
 
 
 def bench_extraction(cores: Cores, folder: Path) -> None:
-    manifest = write_cohort(folder, polyps_per_patient=[4] * 4 * CORES)
+    manifest = write_cohort(folder, polyps_per_patient=[4] * 8 * CORES)
     paths = read_cohort(manifest).frames["path"].tolist()
     print(f"extraction: {len(paths)} synthetic JPEG files through {MODEL}; ours into the store")
     found = find_checkpoint(
@@ -137,7 +141,8 @@ def main() -> None:
     with ExitStack() as stack:
         cores = [stack.enter_context(worker()) for _ in range(CORES)]
         bench_heads(cores)
-        bench_extraction(cores, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        if not IS_FLOAT32:
+            bench_extraction(cores, Path(stack.enter_context(tempfile.TemporaryDirectory())))
 
 
 if __name__ == "__main__":

@@ -69,12 +69,10 @@ def identify(third: Third) -> None:
             ours(long)
 
     old = ("--matcher", third.released_matcher(), "--out", folder / "waiting-released")
-    seconds = interleaved(
-        1,
-        released=partial(released_miv, folder, "identify", detections, *old),
-        busy=busy,
-    ) | interleaved(
+    seconds = interleaved(1, busy=busy) | interleaved(
         ROUNDS,
+        released=partial(released_miv, folder, "identify", detections, *old),
+        given=partial(ours, detections),
         ours=partial(ours, long),
         again=partial(ours, long, "--hidden-share", 0.01, again=True),
         short=partial(ours, short),
@@ -82,6 +80,7 @@ def identify(third: Third) -> None:
         imports=partial(subprocess.run, [sys.executable, "-c", "import torch, timm, pandas"]),
     )
     print(f"identify against the release: {seconds['released'] / seconds['ours']:.2f}")
+    print(f"given the same 100 detections: {seconds['released'] / seconds['given']:.2f}")
     print(f"with one core taken: {seconds['busy'] / seconds['ours']:.2f} × the time")
     print(
         f"50 frames, without encoding: {seconds['short_again'] / seconds['imports']:.2f} × imports"
@@ -102,7 +101,7 @@ def counting(third: Third) -> None:
     def count(boxes: int) -> None:
         count_all(frames[:boxes], values.__getitem__, parts.head, parts.rule)
 
-    seconds = interleaved(ROUNDS, few=partial(count, 500), many=partial(count, 5000))
+    seconds = interleaved(3 * ROUNDS, few=partial(count, 500), many=partial(count, 5000))
     tracemalloc.start()
     count(5000)
     gib = tracemalloc.get_traced_memory()[1] / 2**30
