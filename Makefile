@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/miv demo
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 # The tests again, with every dependency at its lower bound.
 test-oldest:

@@ -27,14 +27,15 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Give `make test` two lanes. All tests of one lane share its servers and studies.
+    """Group the tests for `make test`, so that a server, a study or a browser starts only once.
 
-    The storage tests need no server, and join the shorter lane.
+    One process takes all that need the shared Prefect server. Both share the rest, by folder.
     """
     for item in items:
-        is_storage = item.nodeid.startswith("tests/storage/")
-        lane = "flows" if "api" in item.fixturenames or is_storage else "rest"
-        item.add_marker(pytest.mark.xdist_group(lane))
+        folder = "-".join(item.path.relative_to(item.config.rootpath).parts[:-1][:3])
+        group = "served" if "api" in item.fixturenames else folder
+        item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=lambda item: item.get_closest_marker("xdist_group").args[0] != "served")
 
 
 def need(present, reason):
@@ -110,16 +111,23 @@ def page(browser):
     assert faults == []
 
 
-@pytest.fixture
-def firefox(tmp_path_factory):
-    """A page in real Firefox. The test fails on a console error."""
-    from tests.firefox import firefox_page
+@pytest.fixture(scope="session")
+def _firefox(tmp_path_factory):
+    from tests.firefox import running_firefox
 
     executable = shutil.which("firefox-esr") or shutil.which("firefox")
     need(executable, "needs firefox-esr on PATH")
-    with firefox_page(executable, tmp_path_factory.mktemp("firefox")) as page:
+    with running_firefox(executable, tmp_path_factory.mktemp("firefox")) as page:
         yield page
-        assert page.errors == []
+
+
+@pytest.fixture
+def firefox(_firefox):
+    """A page in real Firefox. The test fails on a console error."""
+    with _firefox.new_tab() as page:
+        yield page
+        errors = page.errors
+    assert errors == []
 
 
 @pytest.fixture

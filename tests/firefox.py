@@ -27,8 +27,8 @@ _PATIENCE = 90
 
 
 @contextmanager
-def firefox_page(executable, folder):
-    """Start Firefox with a new profile in `folder`, and yield its one tab."""
+def running_firefox(executable, folder):
+    """Start Firefox with a new profile in `folder`, and yield a page, which `new_tab` opens."""
     profile, downloads = folder / "profile", folder / "downloads"
     profile.mkdir(), downloads.mkdir()
     settings = {"browser.download.folderList": 2, "browser.download.dir": str(downloads)}
@@ -57,10 +57,18 @@ class FirefoxPage:
         self.keyboard = self
         self.call("session.new", capabilities={})
         self.call("session.subscribe", events=["log.entryAdded", "browsingContext.downloadEnd"])
-        self.tab = {"context": self.call("browsingContext.create", type="tab")["context"]}
+
+    @contextmanager
+    def new_tab(self):
+        """Open a tab that shares no storage and no script with earlier ones."""
+        user = self.call("browser.createUserContext")
+        self.tab = {"context": self.call("browsingContext.create", type="tab", **user)["context"]}
         self.call(
             "browsingContext.setViewport", **self.tab, viewport={"width": 1366, "height": 768}
         )
+        self.events.clear()
+        yield self
+        self.call("browser.removeUserContext", **user)
 
     @property
     def errors(self):
@@ -86,7 +94,11 @@ class FirefoxPage:
         self.call("browsingContext.reload", **self.tab, wait="complete")
 
     def add_init_script(self, script):
-        self.call("script.addPreloadScript", functionDeclaration=f"() => {{ {script} }}")
+        self.call(
+            "script.addPreloadScript",
+            functionDeclaration=f"() => {{ {script} }}",
+            contexts=[*self.tab.values()],
+        )
 
     def evaluate(self, function, argument=None):
         call = f"(async () => JSON.stringify(await ({function})({json.dumps(argument)}) ?? null))()"

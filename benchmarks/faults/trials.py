@@ -8,6 +8,7 @@ So does the exFAT disk, which has no hard links, and also needs exfatprogs and e
 Then benchmarks/faults/kills.py makes the KILLS, 100 by default.
 """
 
+import itertools
 import os
 import signal
 import socket
@@ -16,6 +17,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import httpx
@@ -73,10 +75,14 @@ class Run:
 
     def until(self, condition: Callable[[], object]) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not condition():
+        for tick in itertools.count():
+            is_met = condition()
+            if is_met or tick % 10 == 0:  # This reads the whole table of processes.
+                with suppress(psutil.NoSuchProcess):
+                    self.family |= set(self.process.children(recursive=True))
+            if is_met:
+                return
             assert time.monotonic() < deadline, f"The run hangs:\n{self.output}"
-            with suppress(psutil.NoSuchProcess):
-                self.family |= set(self.process.children(recursive=True))
             time.sleep(0.05)
 
     def until_written(self, pattern: str) -> None:
@@ -108,15 +114,20 @@ class Run:
 
 class Trials:
     def __init__(self, folder: Path, variables: Mapping[str, str] = {}) -> None:
-        """Write a cohort, and run it once with no fault. Every run gets the `variables`."""
+        """Write a cohort and its settings. Every run gets the `variables`."""
         self.folder, self._variables = folder, variables
         write_cohort(folder, polyps_per_patient=[2] * 26, side=48)
         encoder = write_tiny_encoder(folder)
         (folder / "run.yaml").write_text(yaml.safe_dump(SETTINGS | {"features": [encoder]}))
         simclr = SIMCLR | {"features": [encoder | {"name": "tiny_simclr"}]}
         (folder / "pretrain.yaml").write_text(yaml.safe_dump(SETTINGS | simclr))
-        self.unbroken = self.start("unbroken")
-        assert self.unbroken.end() == 0, self.unbroken.output
+
+    @cached_property
+    def unbroken(self) -> Path:
+        """The workspace of a run with no fault."""
+        run = self.start("unbroken")
+        assert run.end() == 0, run.output
+        return run.workspace
 
     def start(self, name: str) -> Run:
         return Run(self.folder, self.folder / name, "run", self._variables)
@@ -139,7 +150,7 @@ class Trials:
 
     def service_killed(self) -> str:
         """Kill `miv serve` during a refresh, start it again, and ask for the next night's run."""
-        workspace = Workspace(self.unbroken.workspace)
+        workspace = Workspace(self.unbroken)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         api = httpx.Client(base_url=f"http://127.0.0.1:{port}/api", timeout=60, trust_env=False)
@@ -244,7 +255,7 @@ class Trials:
 
     def compare(self, workspace: Path) -> None:
         check_sound(workspace)
-        ours, theirs = (place / "studies/quick" for place in (workspace, self.unbroken.workspace))
+        ours, theirs = (place / "studies/quick" for place in (workspace, self.unbroken))
         assert (ours / "results.csv").read_text() == (theirs / "results.csv").read_text()
         assert pd.read_parquet(ours / "predictions.parquet")["probability"].equals(
             pd.read_parquet(theirs / "predictions.parquet")["probability"]

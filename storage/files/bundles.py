@@ -20,7 +20,7 @@ def write_bundle(
 ) -> None:
     """Write the arrays and the record atomically, with a checksum for each array."""
     packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    checksums = {name: zlib.crc32(array.tobytes()) for name, array in packed.items()}
+    checksums = {name: zlib.crc32(array.data) for name, array in packed.items()}
     text = json.dumps(stamped(kind, {**record, "checksums": checksums}))
     write_file(path, save(packed, metadata={"record": text}))
 
@@ -36,7 +36,7 @@ def read_bundle(
             arrays = {name: file.get_tensor(name) for name in names}
     except (FileNotFoundError, SafetensorError, KeyError, TypeError, ValueError) as error:
         raise DamagedError(f"{path} is missing or damaged ({error}).") from None
-    if any(zlib.crc32(arrays[name].tobytes()) != record["checksums"][name] for name in names):
+    if any(zlib.crc32(arrays[name].data) != record["checksums"][name] for name in names):
         raise DamagedError(f"{path} is damaged: its values do not match their checksum.")
     return {name.removeprefix(prefix): array for name, array in arrays.items()}, record
 

@@ -1,15 +1,16 @@
 """One real Prefect server and one real Dask cluster serve all tests that call flows in-process."""
 
 import shutil
+import ssl
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import distributed
 import pandas as pd
 import pytest
 import yaml
-from huggingface_hub import hf_hub_download
 
 import flows  # noqa: F401  Switches Prefect's telemetry off before Prefect is imported.
 from flows.cli.main import main
@@ -20,8 +21,10 @@ from storage.cohorts.synthetic.cohorts import write_cohort, write_detections
 
 ODD_PATIENTS = ["<script>alert(1)</script>", "007", "7", "NA", "a/b", "=1+1"]
 RESNET = {"name": "small", "model": "resnet18.a1_in1k", "image_size": 64}
+# Tests of the machinery use a very small network, with random weights in the site's file `w`.
+TINY = RESNET | {"model": "test_resnet", "weights": "w"}
 SETTINGS = {
-    "features": [RESNET],
+    "features": [TINY],
     "grid": {"poolings": ["mean", "dba_l1"]},
     "transform": {"channels": 32},
     "splits": {"folds": 2},
@@ -34,9 +37,17 @@ SETTINGS = {
 def cluster():
     options = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with distributed.LocalCluster(
-        n_workers=2, threads_per_worker=1, preload=[COLLECT_RARELY], host="127.0.0.1", **options
+        n_workers=1, threads_per_worker=1, preload=[COLLECT_RARELY], host="127.0.0.1", **options
     ) as made:
         yield made
+
+
+def _reading_once(make):
+    """Each of Prefect's many clients would parse the certificate store, which takes 50 ms."""
+    kept = cache(make)
+    return lambda *given, **named: (kept if [*given, *named] == ["cafile"] else make)(
+        *given, **named
+    )
 
 
 @pytest.fixture(scope="session")
@@ -44,6 +55,7 @@ def api():
     """The server. Studies beside it simulate few examinations; tests/miv/counting checks those."""
     with prefect_api() as url, pytest.MonkeyPatch.context() as patch:
         patch.setattr("miv.counting.fitting.examinations._MOST_ROUNDS", 3)
+        patch.setattr(ssl, "create_default_context", _reading_once(ssl.create_default_context))
         yield url
 
 
@@ -91,7 +103,7 @@ class Site:
         self.config.write_text(yaml.safe_dump(before | settings))
 
     def encoder(self, **settings):
-        return RESNET | settings
+        return TINY | settings
 
     def table(self):
         return pd.read_csv(self.manifest, dtype=str, keep_default_na=False)
@@ -102,7 +114,7 @@ class Site:
 
 
 @pytest.fixture(scope="session")
-def new_site(tmp_path_factory):
+def new_site(tmp_path_factory, tiny_encoder):
     made = tmp_path_factory.mktemp("cohort")
     table = pd.read_csv(write_cohort(made, polyps_per_patient=[3, 3, 3, 3, 2, 2], side=64))
     names = dict(zip(table["patient_id"].unique(), ODD_PATIENTS, strict=True))
@@ -113,6 +125,7 @@ def new_site(tmp_path_factory):
     def make():
         site = Site(tmp_path_factory.mktemp("site"))
         shutil.copytree(made, site.manifest.parent)
+        shutil.copyfile(tiny_encoder["weights"], site.folder / "w")
         site.configure()
         return site
 
@@ -144,17 +157,13 @@ def tiny(site, tiny_encoder):
 @pytest.fixture(scope="session")
 def _studied_once(new_site, api, cluster, tmp_path_factory):
     site = new_site()
-    shutil.copyfile(
-        hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"), site.folder / "w"
-    )
-    site.configure(features=[site.encoder(weights="w")])
     run_study(site, cluster)
     return site, site.folder.rename(tmp_path_factory.mktemp("kept") / "site")
 
 
 @pytest.fixture
 def studied(_studied_once):
-    """A site just after `miv run`, with its weights in the file `w`. A test may change it.
+    """A site just after `miv run`. A test may change it.
 
     The study runs once. Each test gets a copy at the same path, since a workspace records paths.
     """

@@ -19,7 +19,7 @@ from flows.study import study
 def test_a_study_runs_and_its_matcher_counts_as_on_a_cpu(
     cuda, api, site, random_resnet, detections, poolings, features
 ):
-    encoder = site.encoder(weights=str(random_resnet), **features)
+    encoder = site.encoder(model="resnet18", weights=str(random_resnet), **features)
     site.configure(features=[encoder], grid={"poolings": poolings}, device="cuda")
     folder = study(site.manifest, config=site.config, workspace=site.workspace)
     assert sorted(pd.read_csv(folder / "results.csv")["pooling"]) == sorted(poolings)

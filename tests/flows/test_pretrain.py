@@ -5,6 +5,7 @@ import pandas as pd
 
 from storage import FeatureStore
 from storage.workspace.splits import TEST, read_splits
+from tests.flows.conftest import RESNET
 
 SIMCLR = {"name": "trained", "simclr": True, "image_size": 32}
 
@@ -47,7 +48,7 @@ def test_an_encoder_that_saw_todays_test_patients_is_refused(miv, site, finished
     splits = read_splits(finished.study / "splits.csv")
     swapped = {p: 1 if s == TEST else "test" if s == 1 else s for p, s in splits.items()}
     pd.Series(swapped).to_csv(site.folder / "s.csv", index_label="patient_id", header=["split"])
-    site.configure(features=[site.encoder(name="small_simclr")], splits={"file": "s.csv"})
+    site.configure(features=[RESNET | {"name": "small_simclr"}], splits={"file": "s.csv"})
     options = ("--config", site.config, "--workspace", finished.workspace, "--name", "leak")
     assert "in this study's test set" in miv("train", finished.manifest, *options, status=2)
 

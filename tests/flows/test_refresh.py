@@ -3,7 +3,6 @@
 import shutil
 
 import pytest
-from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file, save_file
 
 from features.libraries import timm_models
@@ -12,6 +11,7 @@ from flows.refresh import refresh
 from flows.runtime.progress import terminal
 from storage import FeatureStore, InputError
 from storage.files.layout import Workspace
+from tests.flows.conftest import RESNET
 
 
 @pytest.fixture
@@ -55,12 +55,13 @@ def test_a_study_that_a_killed_run_had_moved_aside_is_not_overlooked(studied, re
 
 def test_refresh_notices_new_preprocessing(miv, studied, refreshed, monkeypatch):
     known = timm_models.configuration
-    monkeypatch.setattr(timm_models, "configuration", lambda m: known(m) | {"mean": (0.5,) * 3})
+    monkeypatch.setattr(timm_models, "configuration", lambda m: known(m) | {"mean": (0.25,) * 3})
     assert "the preprocessing changed (mean)" in refreshed(studied)[1]
     assert len(versions(studied)) == 2
 
 
 def test_a_hub_out_of_reach_is_never_no_change(miv, site, refreshed, monkeypatch, capsys):
+    site.configure(features=[RESNET])
     miv("extract", *site.arguments)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(InputError, match="small: could not check the weights"):
@@ -105,9 +106,8 @@ def test_verify_finds_a_missing_chunk_or_version(miv, studied):
 
 
 def test_new_starting_weights_make_a_simclr_study_stale_and_train_nothing(miv, site, refreshed):
-    weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
-    save_file(weights, site.folder / "w")
-    site.configure(features=[site.encoder(weights="w", simclr=True, image_size=32)])
+    weights = {name: value.copy() for name, value in load_file(site.folder / "w").items()}
+    site.configure(features=[site.encoder(simclr=True, image_size=32)])
     miv("run", *site.arguments)
     assert refreshed(site)[0] == []
     save_file(weights | {"bn1.bias": weights["bn1.bias"] + 0.1}, site.folder / "w")

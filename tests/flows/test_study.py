@@ -4,7 +4,6 @@ from contextlib import nullcontext
 import numpy as np
 import pandas as pd
 import pytest
-from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file, save_file
 from sklearn.metrics import roc_auc_score
 
@@ -15,6 +14,7 @@ from storage import FeatureStore
 from storage.cohorts.cohort import Cohort
 from storage.cohorts.synthetic.cohorts import write_cohort
 from storage.workspace.splits import TEST, read_splits
+from tests.flows.conftest import RESNET
 
 COLUMNS = (
     "features pooling heads val_accuracy val_accuracy_sd test_accuracy val_auc val_auc_sd test_auc"
@@ -87,7 +87,7 @@ def test_a_run_starts_a_private_server_only_if_it_has_work(miv, studied, monkeyp
 def test_other_preprocessing_or_weights_make_a_new_version(miv, studied):
     first = store_of(studied)["small"]
     values = first.select()
-    weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    weights = load_file(studied.folder / "w")
     save_file(weights | {"bn1.bias": weights["bn1.bias"] + 0.1}, studied.folder / "own.safetensors")
     for change in [{"image_size": 48}, {"weights": "own.safetensors"}]:
         studied.configure(features=[studied.encoder(**change)])
@@ -223,7 +223,9 @@ def test_a_dry_run_knows_what_is_done(miv, finished):
 
 
 def test_real_frames_are_matched_and_shuffled_ones_are_not(miv, site, shared):
-    site.configure(exemplars={"per_polyp": 40}, training={"epochs": 4, "rate": 1e-3})
+    site.configure(
+        features=[RESNET], exemplars={"per_polyp": 40}, training={"epochs": 4, "rate": 1e-3}
+    )
     cohorts = [
         shared / "data/clinicdb/manifest.csv",
         write_shuffled(shared / "data/clinicdb", site.folder / "shuffled.csv"),

@@ -1,6 +1,7 @@
 import math
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
+from benchmarks.faults.victims import write_tiny_encoder
 from features.encoder import Encoder
 from features.pretraining.run import Pretraining
 from features.pretraining.simclr import Schedule, make_optimiser, nt_xent
@@ -103,16 +105,23 @@ def test_some_views_are_grey():
     assert 4 < (views.std(1).amax((1, 2)) < 1e-3).sum() < 24
 
 
+@pytest.fixture(scope="module")
+def tiny(checkpoint, tmp_path_factory):
+    """A very small network, for tests of the training loop."""
+    settings = write_tiny_encoder(tmp_path_factory.mktemp("tiny"))
+    return checkpoint(settings["model"], Path(settings["weights"]), image_size=32)
+
+
 def pretraining(start, optimiser="lars", settings=SHORT):
     return Pretraining(start, optimiser=optimiser, settings=settings, seed=0, device=CPU)
 
 
 @pytest.mark.parametrize("optimiser", ["lars", "adamw"])
-def test_a_stopped_run_ends_where_an_unbroken_one_does(checkpoint, frames, tmp_path, optimiser):
+def test_a_stopped_run_ends_where_an_unbroken_one_does(tiny, frames, tmp_path, optimiser):
     def stop(history):
         raise KeyboardInterrupt
 
-    start, data = checkpoint(image_size=32), (frames[:8], frames[16:])
+    start, data = tiny, (frames[:8], frames[16:])
     unbroken, resumed = pretraining(start, optimiser), pretraining(start, optimiser)
     unbroken.run(*data, checkpoint=tmp_path / "unbroken")
     with pytest.raises(KeyboardInterrupt):
@@ -126,15 +135,15 @@ def test_a_stopped_run_ends_where_an_unbroken_one_does(checkpoint, frames, tmp_p
     assert hash_tensors(resumed.best) == hash_tensors(unbroken.best)
 
 
-def scripted(checkpoint, losses, settings):
-    run, script = pretraining(checkpoint(image_size=32), settings=settings), iter(losses)
+def scripted(start, losses, settings):
+    run, script = pretraining(start, settings=settings), iter(losses)
     run._held_out_loss = lambda frames: next(script)
     return run
 
 
-def test_patience_ends_a_run_and_the_best_epoch_is_kept(checkpoint, frames, tmp_path):
+def test_patience_ends_a_run_and_the_best_epoch_is_kept(tiny, frames, tmp_path):
     run, weights = (
-        scripted(checkpoint, [9, 5, 4, 6, 6, 1], replace(SHORT, epochs=9, patience=2)),
+        scripted(tiny, [9, 5, 4, 6, 6, 1], replace(SHORT, epochs=9, patience=2)),
         [],
     )
     run.run(
@@ -147,8 +156,8 @@ def test_patience_ends_a_run_and_the_best_epoch_is_kept(checkpoint, frames, tmp_
     assert weights.index(hash_tensors(run.best)) == 1
 
 
-def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(checkpoint, frames, tmp_path):
-    run = scripted(checkpoint, [9, 5, math.nan], SHORT)
+def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(tiny, frames, tmp_path):
+    run = scripted(tiny, [9, 5, math.nan], SHORT)
     with pytest.raises(InputError, match=r"no longer finite in epoch 2.*epoch 1 is kept.*Lower"):
         run.run(frames[:4], [], checkpoint=tmp_path / "c")
     assert read_bundle("pretraining", tmp_path / "c")[1]["history"]["held_out_loss"] == [5]
@@ -174,9 +183,11 @@ def test_each_architecture_is_pretrained_and_then_encodes(
         save_file(timm.create_model(features.model).state_dict(), weights)
     start = checkpoint(features.model, weights, image_size=32)
     run = pretraining(start, optimiser, replace(SHORT, epochs=1, warmup_epochs=0))
+    run._save = lambda checkpoint: None  # Over a gigabyte. Other tests resume from checkpoints.
     run.run(frames[:4], frames[16:], checkpoint=tmp_path / "checkpoint")
     save_file(run.best, tmp_path / "trained.safetensors")
     spec = replace(start.spec, weights=hash_tensors(run.best))
+    del run
 
     def encode(spec, file=tmp_path / "trained.safetensors"):
         return next(Encoder(spec, [file], CPU).encode(frames[:2]))[0]
@@ -206,10 +217,9 @@ def test_short_memory_brings_checkpointing_with_the_same_weights_or_a_refusal(ch
     assert len({hash_tensors(run._weights()) for run in runs}) == 1
 
 
-def test_a_run_resumes_in_another_precision(checkpoint, frames, tmp_path, monkeypatch):
-    start = checkpoint(image_size=32)
+def test_a_run_resumes_in_another_precision(tiny, frames, tmp_path, monkeypatch):
     for epochs, precision in enumerate(["float32", "float16"], 1):
         monkeypatch.setattr("features.pretraining.run.native_precision", lambda _, p=precision: p)
-        run = pretraining(start, settings=replace(SHORT, epochs=epochs))
+        run = pretraining(tiny, settings=replace(SHORT, epochs=epochs))
         run.run(frames[:4], frames[16:], checkpoint=tmp_path / "c")
     assert len(run.history.train_loss) == 2

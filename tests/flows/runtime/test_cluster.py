@@ -35,23 +35,19 @@ def where():
     return name_worker
 
 
-def test_gpu_work_goes_where_a_gpu_is_offered_and_else_anywhere(run, cluster):
+def test_gpu_work_goes_where_a_gpu_is_offered_and_else_anywhere(run, empty):
+    empty.scale(2)
+    empty.wait_for_workers(2)
     assert len(set(run(where(), 8, gpu=True))) == 2
-    with distributed.Client(cluster, set_as_default=False) as client:
+    with distributed.Client(empty, set_as_default=False) as client:
         chosen = min(client.nthreads())
 
-        def offer(count):
-            async def set_resources(dask_worker):
-                await dask_worker.set_resources(GPU=count)
+        async def offer_a_gpu(dask_worker):
+            await dask_worker.set_resources(GPU=1)
 
-            client.run(set_resources, workers=[chosen])
-
-        offer(1)
-        try:
-            assert set(run(where(), 4, gpu=True)) == {chosen}
-            assert len(set(run(where(), 8, gpu=False))) == 2
-        finally:
-            offer(0)
+        client.run(offer_a_gpu, workers=[chosen])
+        assert set(run(where(), 4, gpu=True)) == {chosen}
+        assert len(set(run(where(), 8, gpu=False))) == 2
 
 
 @pytest.mark.parametrize(

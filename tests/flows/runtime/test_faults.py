@@ -8,11 +8,13 @@ import shutil
 import signal
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from benchmarks.faults.trials import FITS, PARTS, Trials, check_sound
 from flows.runtime.server.process import remove_abandoned_databases
+from flows.study import study
 from storage.files.locks import locked
 from tests.flows.runtime.listener import hospital_surroundings, listener
 
@@ -32,45 +34,68 @@ def trials(tmp_path_factory, elsewhere):
     shutil.rmtree(folder)
 
 
-def test_a_whole_study_stays_on_loopback(trials):
-    used = [line.split() for line in (trials.folder / "sockets.txt").read_text().splitlines()]
-    assert len({process for process, *_ in used}) >= 4  # The command, the server and two workers.
-    assert {host for *_, host in used} <= {"127.0.0.1", "localhost", "::1"}
-
-
-def test_a_whole_study_leaves_the_proxy_and_the_users_prefect_alone(trials, elsewhere):
-    address, heard = elsewhere
-    assert heard == []
-    assert f"names the server {address}/api. It is not used" in trials.unbroken.output
-    assert "Using a private Prefect server" in trials.unbroken.output
-    assert [path.name for path in trials.folder.glob("prefect/*")] == ["profiles.toml"]
-
-
-def test_a_study_comes_through_ctrl_c_a_kill_and_a_killed_worker_to_the_same_results(trials):
+@pytest.fixture(scope="module")
+def runs(trials, api):
+    """One study in three runs: interrupted, killed, and finished though a worker is killed."""
+    settings = trials.folder / "run.yaml"
+    settings.write_text((given := settings.read_text()).replace("workers: 2", "workers: 1"))
     interrupted = trials.start("broken")
     interrupted.until_written(PARTS)
     os.killpg(interrupted.process.pid, signal.SIGINT)
-    assert interrupted.end() == 130  # This also checks that no process is left behind.
-    assert len(interrupted.family) >= 4
-    assert "Traceback" not in interrupted.output
+    interrupted.end()  # This also checks that no process is left behind.
 
     killed, workspace = trials.start("broken"), interrupted.workspace
     killed.until_written(FITS)
     killed.process.kill()
-    assert killed.end() == -signal.SIGKILL
-    assert " of 260 frames" in killed.output
-    assert "encoded 260 of" not in killed.output
+    killed.end()
     check_sound(workspace)
-    assert list(trials.folder.glob("tmp/miv-server-*")) == []
+    databases = list(trials.folder.glob("tmp/miv-server-*"))
 
+    settings.write_text(given)
     kept, resumed = len(list(workspace.glob(FITS))), trials.start("broken")
     resumed.until(
         lambda: len(list(workspace.glob(FITS))) > kept or resumed.process.poll() is not None
     )
     resumed.kill_a_worker()
-    assert resumed.end() == 0, resumed.output
-    assert f"Ran {6 - kept} of 6 fits" in resumed.output
-    trials.compare(workspace)
+    resumed.end()
+    return SimpleNamespace(
+        interrupted=interrupted, killed=killed, resumed=resumed, kept=kept, databases=databases
+    )
+
+
+def test_a_whole_study_stays_on_loopback(trials, runs):
+    used = [line.split() for line in (trials.folder / "sockets.txt").read_text().splitlines()]
+    assert len({process for process, *_ in used}) >= 10  # Each command, its server and its workers.
+    assert {host for *_, host in used} <= {"127.0.0.1", "localhost", "::1"}
+
+
+def test_a_whole_study_leaves_the_proxy_and_the_users_prefect_alone(trials, runs, elsewhere):
+    address, heard = elsewhere
+    assert heard == []
+    assert f"names the server {address}/api. It is not used" in runs.resumed.output
+    assert "Using a private Prefect server" in runs.resumed.output
+    assert [path.name for path in trials.folder.glob("prefect/*")] == ["profiles.toml"]
+
+
+def test_ctrl_c_ends_a_run_without_a_traceback(runs):
+    assert runs.interrupted.process.returncode == 130
+    assert len(runs.interrupted.family) >= 4
+    assert "Traceback" not in runs.interrupted.output
+
+
+def test_a_killed_run_had_resumed_and_leaves_no_database(runs):
+    assert runs.killed.process.returncode == -signal.SIGKILL
+    assert " of 260 frames" in runs.killed.output
+    assert "encoded 260 of" not in runs.killed.output
+    assert runs.databases == []
+
+
+def test_the_study_ends_with_the_results_of_an_unbroken_one(trials, runs, services):
+    assert runs.resumed.process.returncode == 0, runs.resumed.output
+    assert f"Ran {6 - runs.kept} of 6 fits" in runs.resumed.output
+    trials.unbroken = trials.folder / "unbroken"
+    study(trials.folder / "manifest.csv", "quick", trials.folder / "run.yaml", trials.unbroken)
+    trials.compare(runs.resumed.workspace)
 
 
 def test_the_database_of_a_killed_server_is_removed_later(tmp_path, monkeypatch):
