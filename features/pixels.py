@@ -110,9 +110,8 @@ def turned(pixels: Tensor, turns: int) -> Tensor:
 def _turning_grid(turns: int, size: int, device: torch.device) -> Tensor:
     angles = (2 * math.pi * turn / turns for turn in range(turns))
     matrices = [[[math.cos(a), -math.sin(a), 0], [math.sin(a), math.cos(a), 0]] for a in angles]
-    return (
-        affine_grid(torch.tensor(matrices), [turns, 1, size, size], False).flatten(0, 1).to(device)
-    )
+    grids = affine_grid(torch.tensor(matrices), [turns, 1, size, size], False)
+    return grids.flatten(0, 1).to(device)
 
 
 def _levelled(pixels: Tensor, inside: Tensor) -> Tensor:

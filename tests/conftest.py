@@ -90,7 +90,8 @@ def bucket(s3):
 def browser():
     from playwright.sync_api import sync_playwright
 
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")
+    names = ("chromium-headless-shell", "chromium", "google-chrome")  # The first is the quickest.
+    chromium = next(filter(None, map(shutil.which, names)), None)
     need(chromium, "needs chromium on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
@@ -111,23 +112,16 @@ def page(browser):
     assert faults == []
 
 
-@pytest.fixture(scope="session")
-def _firefox(tmp_path_factory):
-    from tests.firefox import running_firefox
+@pytest.fixture
+def firefox(tmp_path_factory):
+    """A page in real Firefox. The test fails on a console error."""
+    from tests.firefox import firefox_page
 
     executable = shutil.which("firefox-esr") or shutil.which("firefox")
     need(executable, "needs firefox-esr on PATH")
-    with running_firefox(executable, tmp_path_factory.mktemp("firefox")) as page:
+    with firefox_page(executable, tmp_path_factory.mktemp("firefox")) as page:
         yield page
-
-
-@pytest.fixture
-def firefox(_firefox):
-    """A page in real Firefox. The test fails on a console error."""
-    with _firefox.new_tab() as page:
-        yield page
-        errors = page.errors
-    assert errors == []
+        assert page.errors == []
 
 
 @pytest.fixture

@@ -27,8 +27,8 @@ _PATIENCE = 90
 
 
 @contextmanager
-def running_firefox(executable, folder):
-    """Start Firefox with a new profile in `folder`, and yield a page, which `new_tab` opens."""
+def firefox_page(executable, folder):
+    """Start Firefox with a new profile in `folder`, and yield its one tab."""
     profile, downloads = folder / "profile", folder / "downloads"
     profile.mkdir(), downloads.mkdir()
     settings = {"browser.download.folderList": 2, "browser.download.dir": str(downloads)}
@@ -57,18 +57,10 @@ class FirefoxPage:
         self.keyboard = self
         self.call("session.new", capabilities={})
         self.call("session.subscribe", events=["log.entryAdded", "browsingContext.downloadEnd"])
-
-    @contextmanager
-    def new_tab(self):
-        """Open a tab that shares no storage and no script with earlier ones."""
-        user = self.call("browser.createUserContext")
-        self.tab = {"context": self.call("browsingContext.create", type="tab", **user)["context"]}
+        self.tab = {"context": self.call("browsingContext.create", type="tab")["context"]}
         self.call(
             "browsingContext.setViewport", **self.tab, viewport={"width": 1366, "height": 768}
         )
-        self.events.clear()
-        yield self
-        self.call("browser.removeUserContext", **user)
 
     @property
     def errors(self):
@@ -94,11 +86,7 @@ class FirefoxPage:
         self.call("browsingContext.reload", **self.tab, wait="complete")
 
     def add_init_script(self, script):
-        self.call(
-            "script.addPreloadScript",
-            functionDeclaration=f"() => {{ {script} }}",
-            contexts=[*self.tab.values()],
-        )
+        self.call("script.addPreloadScript", functionDeclaration=f"() => {{ {script} }}")
 
     def evaluate(self, function, argument=None):
         call = f"(async () => JSON.stringify(await ({function})({json.dumps(argument)}) ?? null))()"

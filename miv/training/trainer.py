@@ -104,11 +104,8 @@ class _Stream:
 
     def kept(self, frames: Tensor, *, room: int) -> Tensor:
         """Draw what dropout keeps, for steps of so many frames: (step, room, channel)."""
-        transform, steps, most = (
-            self._head.transform,
-            int(frames.count_nonzero()),
-            int(frames.max()),
-        )
+        transform = self._head.transform
+        steps, most = int(frames.count_nonzero()), int(frames.max())
         kept = dropout_mask((steps, most, transform.channels), transform.dropout, self._dropout)
         return pad(kept, (0, 0, 0, room - most, 0, len(frames) - steps))
 
