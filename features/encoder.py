@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from features.devices import autocast, exact_float32
+from features.devices import autocast, exact_float32, supported
 from features.graphs import CompiledGraph, Graph
 from features.networks import load_frozen
 from features.pixels import Retouch, as_shown, colour_histograms, decode_batches, map_ahead, turned
@@ -97,7 +97,9 @@ class Encoder:
 
     def _load(self, number: int, file: Path, known: Mapping[str, np.ndarray]) -> list[Stage]:
         spec, modules = self.spec.networks[number], None
-        if self.device.type == "cpu" and is_traced(self.spec):
+        # Where the CPU lacks bfloat16, torch emulates it, but OpenVINO would compute in float32.
+        is_native = supported(spec.precision, self.device) == spec.precision
+        if self.device.type == "cpu" and is_native and is_traced(self.spec):
             try:
                 graphs = _graphs_in(known, number)
                 if not graphs:

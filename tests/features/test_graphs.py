@@ -34,6 +34,13 @@ def test_a_network_that_cannot_be_traced_runs_in_torch_with_the_same_values(
     np.testing.assert_allclose(encoded(encoder, frames[:7]), encoded(plain, frames[:7]), atol=1e-4)
 
 
+def test_a_cpu_without_bfloat16_emulates_it_in_torch(traced, monkeypatch):
+    found, encoder = traced
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    reduced = encoder.spec.in_precision("bfloat16")
+    assert Encoder(reduced, found.files, CPU, graphs=encoder.graphs).graphs == {}
+
+
 def test_a_graph_that_gives_other_values_is_not_used(traced, monkeypatch):
     (found, encoder), trace = traced, Graph.of
     monkeypatch.setattr(
