@@ -17,7 +17,7 @@ def summed_cosines(frames: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 
 def best_cosines(frames: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Return, at [a, b], the largest of them."""
+    """Return, at [a, b], the largest cosine between two detections' frames."""
     best = np.empty((len(sizes), len(sizes)), frames.dtype)
     for first, places, cosine in _blocks(frames, sizes):
         found = cosine[places[:_BLOCK]].max(1).T[places].max(1)
@@ -38,9 +38,11 @@ def closest_frames(frames: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 
 def _blocks(frames: np.ndarray, sizes: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Yield a block's first detection, and its frames' cosines with their own and all later ones.
+    """Compare each block of detections with itself and all later ones, and yield three things.
 
-    Between the two comes `_padded` for the detections from the first on, as places in the cosines.
+    first: the block's first detection.
+    places: (detection from `first` on, place), the columns of each detection's frames.
+    cosines: (frame of the block, frame from `first` on).
     """
     places = _padded(sizes)
     for first in range(0, len(sizes), _BLOCK):

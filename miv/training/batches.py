@@ -28,8 +28,9 @@ class Batch(NamedTuple):
 def cut_batches(
     exemplars: Sequence[Exemplars | None], *, pairs: int, members: int | None = None
 ) -> Batch:
-    """Split each fit's exemplars into batches of `pairs`, padded to one shape. None is idle.
+    """Split each fit's exemplars into batches of `pairs`, padded to one shape.
 
+    A fit given as None gets empty batches.
     With `members`, the largest bag, the shape of a batch is the same whatever was drawn.
     """
     present = {fit: own for fit, own in enumerate(exemplars) if own is not None}

@@ -1,6 +1,6 @@
 """Gradient steps for a stack of heads."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -24,13 +24,11 @@ class RMSprop:
         self._parameters = [parameter.detach() for parameter in parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._large_step_counts = [torch.tensor(1e6, device=device) for _ in parameters]
-        # One fit's update fills only a part of a GPU.
-        self._streams = [torch.cuda.Stream(device) for _ in range(fits) if device.type == "cuda"]
 
     def step(self, gradients: list[Tensor], idle: Tensor) -> None:
         """Update the weights. idle: (fit,), 1.0 for a fit that must not be updated."""
         gradients = [gradient.contiguous() for gradient in gradients]
-        for fit in _side_by_side(self._streams) if self._streams else range(len(self.rates)):
+        for fit in range(len(self.rates)):
             own = [gradient[fit] for gradient in gradients]
             adam(
                 [parameter[fit] for parameter in self._parameters],
@@ -51,17 +49,6 @@ class RMSprop:
             )
 
 
-def _side_by_side(streams: list[torch.cuda.Stream]) -> Iterator[int]:
-    """Yield each stream's number with that stream in use, and then wait for them all."""
-    main = torch.cuda.current_stream(streams[0].device)
-    for number, stream in enumerate(streams):
-        stream.wait_stream(main)
-        with torch.cuda.stream(stream):
-            yield number
-    for stream in streams:
-        main.wait_stream(stream)
-
-
 Step = Callable[[Batch, Tensor], Tensor]
 """Takes one step on a batch, given what dropout keeps, and returns each fit's loss."""
 
@@ -69,7 +56,10 @@ Step = Callable[[Batch, Tensor], Tensor]
 def batch_logits(
     head: HeadStack, embeddings: Tensor, batch: Batch, kept: Tensor | None = None
 ) -> Tensor:
-    """Return (fit, pair, 2). With kept: (fit, frame, channel), dropout's mask, this is training."""
+    """Return the logits: (fit, pair, 2).
+
+    kept: (fit, frame, channel), dropout's mask. It is given only in training.
+    """
     noise = None if kept is None else Noise(batch.share, kept)
     frames = head.transform(embedding(batch.rows, embeddings), noise)
     return head.compare(frames, batch.query, batch.bags, ~batch.padding)[0]
