@@ -143,7 +143,7 @@ class Simulator:
         for own in sequences if "linked" in self.styles else []:
             links[own] = link_boxes(boxes.take(own), whitened.take(own).cosines)
         simulated, patient_of = [], polyps.patient.repeat(polyps.length)
-        # Real detections are in order if `identify` would read them so.
+        # The patients whose detections `identify` would read as in order, if given their ids.
         ordered = [
             patient_of[own[0]]
             for own in (rows_by_label(patient_of) if "real" in self.styles else [])
@@ -166,8 +166,9 @@ class Simulator:
                 is_borrowed = bool((owner != owner[0]).any())
                 if is_borrowed:
                     evidence = evidence._replace(segments=evidence.segments[:, :0])
-                # Without times, each polyp's frames may be numbered by themselves.
-                recording = np.arange(len(seen)) if evidence.gaps is None else owner
+                # Without times or real detections, each polyp may number its own frames.
+                is_placed = evidence.gaps is not None or style == "real"
+                recording = owner if is_placed else np.arange(len(seen))
                 if evidence.touching is not None and (recording != recording[0]).any():
                     evidence = self._on_one_timeline(evidence, truth, recording)
                 compared = Compared.of(whitened, evidence, head)

@@ -174,3 +174,18 @@ def test_real_detections_are_simulated_as_the_kind_of_input_that_identify_sees(f
     )
     simulated = simulator.simulate(Site.fit(site.embeddings, site.polyps), None, site.polyps)
     assert {str(one.compared.evidence.kind) for one in simulated} == {kind}
+
+
+@pytest.mark.parametrize(("between", "touch"), [(2, True), (20_000, False)])
+def test_a_patients_real_detections_touch_as_in_the_recording(between, touch):
+    site = plain(0, [2] * 10)
+    place = site.frames.groupby("patient_id").cumcount()
+    is_second = place >= place.max() / 2
+    site.frames["frame"] = 5000 + place + between * is_second
+    cohort = Labelled.of(site.frames)
+    simulator = Simulator.of(cohort, site.embeddings, site.polyps, styles=["real"])
+    simulated = simulator.simulate(Site.fit(site.embeddings, site.polyps), None, site.polyps)
+    found = {
+        one.compared.evidence.touching[one.polyp == 0][:, one.polyp == 1].any() for one in simulated
+    }
+    assert found == {touch}
