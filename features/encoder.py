@@ -1,5 +1,6 @@
 """Computing frame embeddings with frozen networks."""
 
+import gc
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -114,6 +115,9 @@ class Encoder:
             else:
                 for stage, graph in enumerate(graphs):
                     self.graphs |= {f"{number}.{stage}.{n}": a for n, a in graph._asdict().items()}
+                if modules:
+                    del modules
+                    gc.collect()  # Tracing leaves torch's copy of the weights in a reference cycle.
                 return compiled
         modules = modules or load_frozen(spec, file)
         return [

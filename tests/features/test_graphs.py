@@ -1,5 +1,6 @@
 """An encoder gives the same embeddings through OpenVINO as through torch."""
 
+import gc
 import subprocess
 import sys
 from dataclasses import replace
@@ -57,9 +58,15 @@ def test_kept_graphs_need_no_weights_and_no_value_depends_on_threads_or_batches(
     np.testing.assert_array_equal(encoded(again, frames[::-1])[::-1], encoded(encoder, frames))
 
 
-def test_tracing_again_gives_the_same_bytes(traced):
+def test_tracing_again_gives_the_same_bytes_and_frees_the_network(traced):
+    def modules():
+        return sum(issubclass(type(one), torch.nn.Module) for one in gc.get_objects())
+
     found, encoder = traced
-    np.testing.assert_equal(Encoder(encoder.spec, found.files, CPU).graphs, encoder.graphs)
+    gc.collect()
+    before, again = modules(), Encoder(encoder.spec, found.files, CPU)
+    assert modules() == before
+    np.testing.assert_equal(again.graphs, encoder.graphs)
 
 
 def test_openvinos_telemetry_is_its_own_inert_stub():
