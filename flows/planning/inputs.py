@@ -20,18 +20,21 @@ from storage.store.feature_store import FeatureStore
 from storage.wording import plural
 from storage.workspace.forgetting.register import Forgotten
 
-_hashed: ContextVar[dict[object, Cohort] | None] = ContextVar("hashed", default=None)
+_cohorts: ContextVar[dict[object, Cohort] | None] = ContextVar("cohorts", default=None)
 
 
 @contextmanager
-def hashing_once() -> Iterator[None]:
-    """Let the stages of one run share the cohort that the first of them reads."""
-    outer = _hashed.get()
-    token = _hashed.set({} if outer is None else outer)
+def reading_once() -> Iterator[None]:
+    """Let the stages of one run share the cohort that the first of them reads.
+
+    So a table that is edited during a run counts only from the next run.
+    """
+    outer = _cohorts.get()
+    token = _cohorts.set({} if outer is None else outer)
     try:
         yield
     finally:
-        _hashed.reset(token)
+        _cohorts.reset(token)
 
 
 def hashed_cohort(job: Job) -> Cohort:
@@ -58,7 +61,7 @@ def listed_cohort(job: Job) -> Cohort:
 
 
 def _once(job: Job, what: object, make: Callable[[], Cohort]) -> Cohort:
-    if (known := _hashed.get()) is None:
+    if (known := _cohorts.get()) is None:
         return make()
     needs = job.config.needs_boxes, job.config.needs_labels
     # A patient may have been forgotten while the run waited for the workspace.

@@ -53,17 +53,18 @@ def extract(job: "Job") -> None:
 @takes_job
 def train(job: "Job") -> None:
     """Fit the heads on stored embeddings, and write the results. No image is needed."""
-    from flows.planning.inputs import listed_cohort
+    from flows.planning.inputs import listed_cohort, reading_once
     from flows.runtime.api import prefect_api
     from flows.runtime.progress import warn
 
     has_frames = job.config.encoded_features and job.source.is_file()
-    for warning in listed_cohort(job).warnings if has_frames else ():
-        warn(warning)
-    with prefect_api(meanwhile=lambda: import_module("flows.study")):
-        from flows.study import train_and_aggregate
+    with reading_once():
+        for warning in listed_cohort(job).warnings if has_frames else ():
+            warn(warning)
+        with prefect_api(meanwhile=lambda: import_module("flows.study")):
+            from flows.study import train_and_aggregate
 
-        folder = train_and_aggregate(job)
+            folder = train_and_aggregate(job)
     terminal.show_study(folder)
 
 
@@ -94,13 +95,13 @@ def report(
 
 def _run_stage(job: "Job", stage: str, *, may_be_done: bool = False) -> Any:
     """Validate the cohort and the scheduler, and call the flow of this name."""
-    from flows.planning.inputs import check_models, hashed_cohort, hashing_once
+    from flows.planning.inputs import check_models, hashed_cohort, reading_once
     from flows.runtime.cluster import check_cluster
 
     def call() -> Any:
         return getattr(import_module(f"flows.{stage}"), stage)(**job.parameters)
 
-    with hashing_once():
+    with reading_once():
         if job.config.encoded_features:
             hashed_cohort(job)
         check_cluster(job.config.compute)

@@ -8,7 +8,7 @@ from prefect import Flow
 from pydantic import Field
 
 from flows.config.settings import Preset
-from flows.planning.inputs import hashing_once
+from flows.planning.inputs import reading_once
 from flows.planning.job import Job
 from flows.runtime.declarations import pipeline_flow
 
@@ -42,7 +42,7 @@ def stage_flow(stage: Callable[[Job], R]) -> Flow[..., R]:
         workspace: WorkspaceParameter = DEFAULT_WORKSPACE,
         name: NameParameter = None,
     ) -> R:
-        with hashing_once():
+        with reading_once():
             return stage(Job.of(cohort, preset, config, workspace, name))
 
     # Not `functools.wraps`, which would make Prefect show the signature of `stage`.
