@@ -27,7 +27,7 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Group the tests for `make test`, so that a server, a study or a browser starts only once.
+    """Group the tests for `make test`, so that few servers, studies and browsers are started.
 
     One process takes all that need the shared Prefect server. Both share the rest, by folder.
     """

@@ -105,6 +105,10 @@ class Run:
         return self._log.read_text()
 
     def _alive(self) -> list[psutil.Process]:
+        for process in psutil.process_iter():  # Also those that started after the last look.
+            with suppress(ProcessLookupError):
+                if os.getsid(process.pid) == self.process.pid:
+                    self.family.add(process)
         alive = []
         for process in self.family:
             with suppress(psutil.NoSuchProcess):

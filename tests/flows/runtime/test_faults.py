@@ -44,6 +44,7 @@ def runs(trials, api):
     os.killpg(interrupted.process.pid, signal.SIGINT)
     interrupted.end()  # This also checks that no process is left behind.
 
+    settings.write_text(given)  # Two workers from here on, which write parts side by side.
     killed, workspace = trials.start("broken"), interrupted.workspace
     killed.until_written(FITS)
     killed.process.kill()
@@ -51,7 +52,6 @@ def runs(trials, api):
     check_sound(workspace)
     databases = list(trials.folder.glob("tmp/miv-server-*"))
 
-    settings.write_text(given)
     kept, resumed = len(list(workspace.glob(FITS))), trials.start("broken")
     resumed.until(
         lambda: len(list(workspace.glob(FITS))) > kept or resumed.process.poll() is not None

@@ -1,6 +1,6 @@
 import pytest
 
-from miv.counting.fitting.examinations import one_thread
+from miv.counting.fitting.examinations import _MOST_ROUNDS, one_thread
 from tests.miv.counting.world import fitted, plain, world
 
 
@@ -8,6 +8,8 @@ from tests.miv.counting.world import fitted, plain, world
 def _small_and_quick():
     with one_thread(), pytest.MonkeyPatch.context() as patch:
         patch.setattr("miv.counting.fitting.examinations._ENOUGH_POLYPS", 200)
+        # The flows' tests lower this, and may have run in this process.
+        patch.setattr("miv.counting.fitting.examinations._MOST_ROUNDS", _MOST_ROUNDS)
         yield
 
 
