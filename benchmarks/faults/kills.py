@@ -146,7 +146,7 @@ def prepare(name: str, folder: Path, studied: Path) -> Trial:
         case "apply-review":
             done(*identify, "--out", result := folder / "result")
             return replacing(
-                *((name, _sign(result, n, folder), "--result", result) for n in (1, 2))
+                *((name, sign_patients(result, n, folder), "--result", result) for n in (1, 2))
             )
         case "run":
             return Trial(name, partial(command, *study(cohort, "plain")), workspace_state)
@@ -182,7 +182,7 @@ def _study(folder: Path) -> None:
     command("run", cohort, "--config", folder / "plain.yaml", "--workspace", folder / "workspace")
 
 
-def _sign(folder: Path, patients: int, into: Path) -> Path:
+def sign_patients(folder: Path, patients: int, into: Path) -> Path:
     """Write a reader's decisions that sign the first patients, with a polyp for each detection."""
     result = Result.of(
         read_record("result", folder / "result.json"), pd.read_parquet(folder / "frames.parquet")

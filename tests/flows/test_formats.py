@@ -11,6 +11,7 @@ import pytest
 
 from flows import Matcher
 from flows.config.files import load_config
+from flows.steps.reviewing import apply_review
 from storage import FeatureStore
 from storage.cohorts.cohort import read_cohort
 from storage.files.formats import FORMAT_VERSIONS
@@ -21,6 +22,7 @@ MATCHERS = {
     "whitened": "workspace/studies/whitened/matcher",
     "calibrated": "calibrated",
 }
+REVIEWED = ["findings.csv", "counts.csv"]
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
@@ -31,8 +33,23 @@ def stored(request, tmp_path):
 
 
 def test_every_format_version_has_its_fixture():
-    versions = range(1, max(FORMAT_VERSIONS.values()) + 1)
-    assert [path.name for path in ARCHIVES] == [f"version-{n}.tar.xz" for n in versions]
+    found = set()
+    for path in ARCHIVES:
+        with tarfile.open(path) as archive:
+            for entry in (one for one in archive if one.name.endswith(".json")):
+                record = json.load(archive.extractfile(entry))
+                record = record.get("attributes", record)
+                found.add((record.get("kind"), record.get("format_version")))
+    changed = {(kind, n) for kind, last in FORMAT_VERSIONS.items() for n in range(2, last + 1)}
+    assert changed <= found
+
+
+@pytest.mark.parametrize("stored", ARCHIVES[1:], indirect=True, ids=lambda path: path.name)
+def test_stored_decisions_give_the_stored_findings(stored):
+    before = {name: (stored / "reviewed" / name).read_text() for name in REVIEWED}
+    apply_review([stored / "signed.json"], stored / "result-trained", stored / "reviewed")
+    assert not list(stored.glob("reviewed/replaced-*"))
+    assert {name: (stored / "reviewed" / name).read_text() for name in REVIEWED} == before
 
 
 def test_a_stored_feature_store_gives_its_values(miv, stored):

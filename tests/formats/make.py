@@ -1,4 +1,6 @@
-"""Write a fixture of everything that this release stores, from synthetic frames.
+"""Write a fixture of this release's store, studies, matchers, results and a review.
+
+The frames are synthetic.
 
 Usage: python -m tests.formats.make FOLDER ARCHIVE.tar.xz
 
@@ -15,9 +17,11 @@ import timm
 import torch
 from safetensors.torch import save_file
 
+from benchmarks.faults.kills import sign_patients
 from flows.identify import identify
 from flows.matching.calibrate import calibrate
 from flows.runtime.api import prefect_api
+from flows.steps.reviewing import apply_review
 from flows.study import study
 from storage import FeatureStore
 from storage.cohorts.synthetic.cohorts import write_detections
@@ -68,6 +72,8 @@ def write_everything() -> None:
             skip_unreadable=False,
         )
         identify(detections, "calibrated", "result-calibrated")
+    result = Path("result-trained")
+    apply_review([sign_patients(result, 2, Path()).rename("signed.json")], result, Path("reviewed"))
     FeatureStore.open("workspace/features.zarr")["plain"].select().to_pandas().to_csv("plain.csv")
     for scratch in ("locks", "scratch"):
         shutil.rmtree(Path("workspace", scratch), ignore_errors=True)
