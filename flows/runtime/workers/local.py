@@ -1,6 +1,7 @@
 """Dask workers on this machine, started when work arrives."""
 
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
@@ -19,6 +20,7 @@ from flows.runtime.workers.pool import device_precision
 from flows.runtime.workers.settings import Compute
 
 _WORKER_BYTES = 3 * 2**30
+_WORKER_VARIABLES = "distributed.nanny.pre-spawn-environ"
 # By default Dask makes malloc release freed memory at once, so every training step page-faults.
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**29), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 COLLECT_RARELY = "from flows.runtime.collector import collect_rarely; collect_rarely()"
@@ -87,9 +89,10 @@ class _BoundRunner(DaskTaskRunner):
 
 @contextmanager
 def _local_cluster(workers: int) -> Iterator[distributed.LocalCluster]:
-    settings = {f"distributed.nanny.pre-spawn-environ.{k}": v for k, v in KEEP_MEMORY.items()}
+    settings = {f"{_WORKER_VARIABLES}.{name}": value for name, value in KEEP_MEMORY.items()}
     with (
         dask.config.set(settings | {"distributed.worker.profile.enabled": False}),
+        _restoring(["PYTHONHASHSEED", *dask.config.get(_WORKER_VARIABLES)]),
         distributed.LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
@@ -103,3 +106,19 @@ def _local_cluster(workers: int) -> Iterator[distributed.LocalCluster]:
         ) as cluster,
     ):
         yield cluster
+
+
+@contextmanager
+def _restoring(variables: Sequence[str]) -> Iterator[None]:
+    """Put these environment variables back as they were.
+
+    Dask sets its workers' variables in this process. Left there, OMP_NUM_THREADS=1 would hold every
+    program that a notebook starts later to one core.
+    """
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)

@@ -1,4 +1,5 @@
 import errno
+import os
 import socket
 import time
 
@@ -109,6 +110,15 @@ def test_the_named_scheduler_and_local_workers_win_over_a_default_client(
         assert set(run(where(), 2)) <= set(cluster.scheduler_info["workers"])
         monkeypatch.delenv("MIV_DASK_SCHEDULER")
         assert set(run(where(), 1)).isdisjoint(empty.scheduler_info["workers"])
+
+
+def test_local_workers_leave_the_callers_environment_as_it_was(run, monkeypatch):
+    for name in ("MIV_DASK_SCHEDULER", "MKL_NUM_THREADS", "PYTHONHASHSEED"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", "7")
+    before = dict(os.environ)
+    run(where(), 1)
+    assert dict(os.environ) == before
 
 
 def test_workers_on_a_cluster_need_no_way_to_prefect(run, api):
