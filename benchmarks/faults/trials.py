@@ -20,10 +20,10 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-import httpx
 import pandas as pd
 import psutil
 import yaml
+from prefect.client.base import PrefectHttpxSyncClient
 
 from benchmarks.commands import MIV
 from benchmarks.faults import kills
@@ -157,7 +157,8 @@ class Trials:
         workspace = Workspace(self.unbroken)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
-        api = httpx.Client(base_url=f"http://127.0.0.1:{port}/api", timeout=60, trust_env=False)
+        url = f"http://127.0.0.1:{port}/api"
+        api = PrefectHttpxSyncClient(base_url=url, timeout=60, trust_env=False)
 
         def refresh_until(*states: str) -> tuple[Run, str]:
             service = Run(self.folder, workspace.root, "serve", arguments=["--port", str(port)])

@@ -14,9 +14,9 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-import httpx
 import psutil
 import pytest
+from prefect.client.base import PrefectHttpxSyncClient
 from safetensors.numpy import load_file, save_file
 
 from benchmarks.faults.victims import write_tiny_encoder
@@ -33,6 +33,8 @@ class Service:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         self.site, self.url = site, f"http://127.0.0.1:{port}/api"
+        # Prefect's own client, which tries again when the server says that its database is busy.
+        self.api = PrefectHttpxSyncClient(base_url=self.url, timeout=60, trust_env=False)
         self.environment = (
             os.environ
             | hospital_surroundings(site.folder, elsewhere)
@@ -75,7 +77,7 @@ class Service:
         return (self.site.folder / "serve.log").read_text()
 
     def list(self, kind, **filters):
-        return httpx.post(f"{self.url}/{kind}/filter", json=filters, timeout=60).json()
+        return self.api.post(f"/{kind}/filter", json=filters).json()
 
     def run(self, deployment, **parameters):
         command = [
@@ -97,11 +99,11 @@ class Service:
 
     def start(self, entrypoint, **parameters):
         """Like `run`, without the seconds that Prefect's command line takes to start."""
-        where = f"{self.url}/deployments/{self.deployment(entrypoint)['id']}/create_flow_run"
-        return httpx.post(where, json={"parameters": parameters}, timeout=60).json()["id"]
+        where = f"/deployments/{self.deployment(entrypoint)['id']}/create_flow_run"
+        return self.api.post(where, json={"parameters": parameters}).json()["id"]
 
     def state(self, run):
-        return httpx.get(f"{self.url}/flow_runs/{run}", timeout=60).json()["state_type"]
+        return self.api.get(f"/flow_runs/{run}").json()["state_type"]
 
     def log(self):
         newest = self.list("logs", sort="TIMESTAMP_DESC", limit=100)
@@ -125,6 +127,7 @@ def service(new_site, cluster, elsewhere):
         )
         yield served
     finally:
+        served.api.close()
         if served.process.poll() is None:
             served.stop()
 
@@ -175,14 +178,12 @@ def test_the_schedule_publishes_new_weights_once(service, studied):
     file.with_name("new").replace(file)
 
     nightly = service.deployment("flows.refresh.refresh")
-    schedule = (
-        f"{service.url}/deployments/{nightly['id']}/schedules/{nightly['schedules'][0]['id']}"
-    )
-    httpx.patch(schedule, json={"schedule": {"interval": 5}}).raise_for_status()
+    schedule = f"/deployments/{nightly['id']}/schedules/{nightly['schedules'][0]['id']}"
+    service.api.patch(schedule, json={"schedule": {"interval": 5}})
     try:
         service.until(lambda: "no change" in service.log())
     finally:
-        httpx.patch(schedule, json={"active": False}).raise_for_status()
+        service.api.patch(schedule, json={"active": False})
     assert "the weights changed" in service.log()
     assert "Stale studies: quick" in service.log()
     assert store.list()["version"].tolist() == [old.version, store["tiny"].version]
