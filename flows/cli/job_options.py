@@ -16,14 +16,18 @@ def takes_job(command: Callable[..., None]) -> Callable[..., None]:
     """Decorate a command to accept the shared study options, passed to it first as one `Job`.
 
     The command's other parameters become further options. One that has a shared option's name
-    replaces that option.
+    replaces that option. The command reads its cohort only once.
     """
     shared = inspect.signature(_job).parameters
     _, *own = inspect.signature(command).parameters.values()
 
     @wraps(command)
     def run(**given: Any) -> None:
-        command(_job(**{name: given[name] for name in shared}), *(given[p.name] for p in own))
+        from flows.planning.inputs import reading_once
+
+        job = _job(**{name: given[name] for name in shared})
+        with reading_once():
+            command(job, *(given[p.name] for p in own))
 
     parameters = {**shared, **{parameter.name: parameter for parameter in own}}
     run.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]

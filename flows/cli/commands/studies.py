@@ -53,18 +53,17 @@ def extract(job: "Job") -> None:
 @takes_job
 def train(job: "Job") -> None:
     """Fit the heads on stored embeddings, and write the results. No image is needed."""
-    from flows.planning.inputs import listed_cohort, reading_once
+    from flows.planning.inputs import listed_cohort
     from flows.runtime.api import prefect_api
     from flows.runtime.progress import warn
 
     has_frames = job.config.encoded_features and job.source.is_file()
-    with reading_once():
-        for warning in listed_cohort(job).warnings if has_frames else ():
-            warn(warning)
-        with prefect_api(meanwhile=lambda: import_module("flows.study")):
-            from flows.study import train_and_aggregate
+    for warning in listed_cohort(job).warnings if has_frames else ():
+        warn(warning)
+    with prefect_api(meanwhile=lambda: import_module("flows.study")):
+        from flows.study import train_and_aggregate
 
-            folder = train_and_aggregate(job)
+        folder = train_and_aggregate(job)
     terminal.show_study(folder)
 
 
@@ -95,19 +94,18 @@ def report(
 
 def _run_stage(job: "Job", stage: str, *, may_be_done: bool = False) -> Any:
     """Validate the cohort and the scheduler, and call the flow of this name."""
-    from flows.planning.inputs import check_models, hashed_cohort, reading_once
+    from flows.planning.inputs import check_models, hashed_cohort
     from flows.runtime.cluster import check_cluster
 
     def call() -> Any:
         return getattr(import_module(f"flows.{stage}"), stage)(**job.parameters)
 
-    with reading_once():
-        if job.config.encoded_features:
-            hashed_cohort(job)
-        check_cluster(job.config.compute)
-        return _on_server_if_needed(
-            call, may_be_done=may_be_done, meanwhile=lambda: check_models(job.config)
-        )
+    if job.config.encoded_features:
+        hashed_cohort(job)
+    check_cluster(job.config.compute)
+    return _on_server_if_needed(
+        call, may_be_done=may_be_done, meanwhile=lambda: check_models(job.config)
+    )
 
 
 def _on_server_if_needed(
