@@ -33,6 +33,8 @@ def stored(request, tmp_path):
 
 
 def test_every_format_version_has_its_fixture():
+    versions = range(1, max(FORMAT_VERSIONS.values()) + 1)
+    assert [path.name for path in ARCHIVES] == [f"version-{n}.tar.xz" for n in versions]
     found = set()
     for path in ARCHIVES:
         with tarfile.open(path) as archive:
