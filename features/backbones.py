@@ -1,5 +1,6 @@
 """Building a backbone from an encoder specification and weights that match it exactly."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,9 +29,9 @@ def backbone_weights(backbone: nn.Module) -> dict[str, Tensor]:
 class MiddleLayers(nn.Module):
     """Concatenates the chosen layers of a backbone, each pooled over the picture."""
 
-    def __init__(self, backbone: nn.Module, layers: Layers, *, spread: bool) -> None:
+    def __init__(self, backbone: nn.Module, layers: Layers, *, spread: bool, centre: bool) -> None:
         super().__init__()
-        self.backbone, self._layers, self._spread = backbone, layers, spread
+        self.backbone, self._layers, self._spread, self._centre = backbone, layers, spread, centre
         if isinstance(backbone, HubBackbone) and "output" not in layers:
             backbone.drop_blocks_after(max(map(int, layers)))
 
@@ -55,7 +56,15 @@ class MiddleLayers(nn.Module):
 
     def _pooled(self, layer: Tensor) -> Tensor:
         """Map (image, place, channel) to (image, width)."""
-        mean = layer.mean(1)
-        if not self._spread:
-            return mean
-        return torch.cat([mean, (layer - mean[:, None]).square().mean(1).sqrt()], dim=1)
+        pooled = [mean := layer.mean(1)]
+        if self._spread:
+            pooled.append((layer - mean[:, None]).square().mean(1).sqrt())
+        if self._centre:
+            pooled.append(_centre_weights(math.isqrt(layer.shape[1])).to(layer.device) @ layer)
+        return torch.cat(pooled, dim=1)
+
+
+def _centre_weights(side: int) -> Tensor:
+    """Return a Gaussian over a square grid, with three standard deviations from centre to edge."""
+    offsets = 3 * ((2 * torch.arange(side) + 1) / side - 1)
+    return (-(offsets.square() + offsets[:, None].square()) / 2).flatten().softmax(0)

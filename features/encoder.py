@@ -15,7 +15,15 @@ from torch import Tensor, nn
 from features.devices import autocast, exact_float32, supported
 from features.graphs import CompiledGraph, Graph
 from features.networks import load_frozen
-from features.pixels import Retouch, as_shown, colour_histograms, decode_batches, map_ahead, turned
+from features.pixels import (
+    Retouch,
+    as_shown,
+    colour_histograms,
+    decode_batches,
+    map_ahead,
+    turned,
+    upright,
+)
 from features.settings import EncoderSpec, Precision
 from storage.errors import InputError
 from storage.frames.sources import Frame
@@ -62,6 +70,8 @@ class Encoder:
     def embed(self, pixels: Tensor) -> Tensor:
         """Map pixels (image, 3, size, size), in uint8 on the device, to (image, width)."""
         shown, turns = as_shown(pixels, self.spec) / 255, self.spec.turns
+        if self.spec.upright:
+            shown = upright(shown)
         if turns > 1:
             shown = turned(shown, turns).contiguous(memory_format=torch.channels_last)
         with exact_float32(self.device, self.spec.precision):

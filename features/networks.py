@@ -53,7 +53,7 @@ def load_frozen(spec: EncoderSpec, file: Path) -> list[nn.Module]:
     network = load_network(spec, file).eval().requires_grad_(False)
     exact = _split_off_first_block(network) if _needs_exact_start(spec, network[1]) else []
     if spec.layers != OUTPUT:
-        network[1] = MiddleLayers(network[1], spec.layers, spread=spec.spread)
+        network[1] = MiddleLayers(network[1], spec.layers, spread=spec.spread, centre=spec.centre)
         try:
             nn.Sequential(*exact, network)(torch.zeros(1, 3, spec.image_size, spec.image_size))
         except (AssertionError, AttributeError, IndexError, TypeError) as error:

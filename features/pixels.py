@@ -96,6 +96,19 @@ def as_shown(pixels: Tensor, spec: EncoderSpec) -> Tensor:
     return _levelled(pixels, disc) if spec.levelled else pixels * disc
 
 
+def upright(pixels: Tensor) -> Tensor:
+    """Turn each disc so that its centre of brightness lies to the right of its centre.
+
+    A picture then looks the same however the capsule has rolled. pixels: (image, 3, y, x)
+    """
+    offsets, grey = torch.linspace(-1, 1, pixels.shape[-1], device=pixels.device), pixels.mean(1)
+    angle = torch.atan2(grey.sum(2) @ offsets, grey.sum(1) @ offsets)
+    cos, sin, zero = angle.cos(), angle.sin(), torch.zeros_like(angle)
+    matrices = torch.stack([cos, -sin, zero, sin, cos, zero], dim=1).view(-1, 2, 3)
+    grid = affine_grid(matrices, list(pixels.shape), align_corners=False)
+    return grid_sample(pixels, grid, align_corners=False)
+
+
 def turned(pixels: Tensor, turns: int) -> Tensor:
     """Return the batch at evenly spaced rotations, one after another: (turn × image, 3, y, x)."""
     if 4 % turns == 0:

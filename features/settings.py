@@ -59,6 +59,10 @@ class EncoderSpec:
     """Which output of a transformers model is its embedding."""
     spread: bool = False
     """Whether each middle layer gives its standard deviation over the picture after its mean."""
+    centre: bool = False
+    """Whether each middle layer also gives its mean around the picture's centre."""
+    upright: bool = False
+    """Whether every picture is first turned so that its brighter side is on the right."""
 
     ALWAYS_HASHED = (
         "model weights image_size mean std interpolation precision projection architecture "

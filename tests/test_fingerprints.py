@@ -56,6 +56,8 @@ def test_the_defaults_that_no_name_covers_stay_as_they_are():
         "context": 1.25,
         "readout": "",
         "spread": False,
+        "centre": False,
+        "upright": False,
         "stable": False,
     }
 

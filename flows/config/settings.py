@@ -86,6 +86,8 @@ class Network(_Settings):
     """The layers to concatenate: output, or numbers of intermediate layers (average-pooled)."""
     spread: bool = False
     """Also keep each numbered layer's standard deviation over the picture."""
+    centre: bool = False
+    """Also keep each numbered layer's mean around the picture's centre, where a crop's box is."""
     mean: tuple[float, float, float] | None = None
     """The RGB mean, from 0 to 1, that the weights were trained with. Null takes the model's own."""
     std: tuple[float, float, float] | None = None
@@ -107,8 +109,11 @@ class Network(_Settings):
         return layers
 
     @model_validator(mode="after")
-    def _check_spread(self) -> Self:
-        require(self.layers != OUTPUT or not self.spread, "spread needs numbered layers")
+    def _check_pooling(self) -> Self:
+        for name in ("spread", "centre"):
+            require(
+                self.layers != OUTPUT or not getattr(self, name), f"{name} needs numbered layers"
+            )
         return self
 
 
@@ -129,6 +134,8 @@ class Features(Network):
     """The side of the square crop around a box, as a multiple of the box's longer side."""
     levelled: bool = False
     """Normalise every frame to the same colour mean and standard deviation."""
+    upright: bool = False
+    """Turn every picture's brighter side to the right, to undo the roll. Needs `framing: disc`."""
     turns: int = Field(1, ge=1, le=8)
     """Average the embedding over this many rotations. All but 1, 2 and 4 need `framing: disc`."""
     precision: Literal["auto"] | Precision = "auto"
@@ -171,6 +178,7 @@ class Features(Network):
         require(self.layers == OUTPUT or not self.projection, "projection needs layers: [output]")
         # Any other angle would turn a square's corners out of view.
         require(4 % self.turns == 0 or self.framing == "disc", "these turns need framing: disc")
+        require(not self.upright or self.framing == "disc", "upright needs framing: disc")
         return self
 
 

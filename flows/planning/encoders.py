@@ -34,7 +34,8 @@ def published_checkpoint(
             hub=hub,
         )
         mean, std = network.mean or found.spec.mean, network.std or found.spec.std
-        spec = replace(found.spec, layers=network.layers, spread=network.spread, mean=mean, std=std)
+        pooled = {"layers": network.layers, "spread": network.spread, "centre": network.centre}
+        spec = replace(found.spec, **pooled, mean=mean, std=std)  # type: ignore[arg-type]
         return Checkpoint(spec, found.file)
 
     first, joined = find(features), [find(network) for network in features.join]
@@ -42,6 +43,7 @@ def published_checkpoint(
         first.spec,
         framing=features.framing,
         levelled=features.levelled,
+        upright=features.upright,
         turns=features.turns,
         view=features.view,
         context=EncoderSpec.context if features.view == "frame" else features.context,
@@ -94,9 +96,8 @@ class PretrainingPlan:
     ) -> "PretrainingPlan":
         """Plan a run on `frames` from `pretraining_frames`, in a folder named by its inputs."""
         # These fields affect only encoding, so changing them must not restart training.
-        trained = replace(
-            start, precision="float32", layers=OUTPUT, spread=False, turns=1, joined=()
-        )
+        trained = replace(start, precision="float32", upright=False, turns=1, joined=())
+        trained = replace(trained, layers=OUTPUT, spread=False, centre=False)
         key = fingerprint(
             replace(trained, view="frame", context=EncoderSpec.context).revised(),
             features.optimiser,

@@ -14,7 +14,15 @@ from storage.errors import InputError
 
 CPU = torch.device("cpu")
 SHORT = SimclrSettings(epochs=2, warmup_epochs=1, batch_size=4)
-LIKE_BEST = {"framing": "disc", "levelled": True, "turns": 5, "layers": (2, 3), "spread": True}
+LIKE_BEST = {
+    "framing": "disc",
+    "levelled": True,
+    "upright": True,
+    "turns": 5,
+    "layers": (2, 3),
+    "spread": True,
+    "centre": True,
+}
 
 
 def encode(found, frames, device, **changes):

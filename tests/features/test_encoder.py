@@ -73,6 +73,12 @@ def test_middle_layers_are_timms_feature_maps_averaged(checkpoint, frames):
     with_spread = torch.cat([expected[3], layers[3].std((2, 3), correction=0), expected[4]], 1)
     ours = encode(found, frames[:2], layers=(3, "output"), spread=True)
     np.testing.assert_allclose(ours, with_spread, atol=1e-4)
+    centred = encode(found, frames[:2], layers=(2,), centre=True)[:, layers[2].shape[1] :]
+    offsets = torch.linspace(-7 / 8, 7 / 8, 8)
+    weights = torch.exp(-4.5 * (offsets**2 + offsets[:, None] ** 2))
+    np.testing.assert_allclose(
+        centred, (layers[2] * weights).sum((2, 3)) / weights.sum(), atol=1e-4
+    )
     with pytest.raises(InputError, match=r"cannot give the layers \[9\]"):
         encode(found, [], layers=(9,))
 
@@ -94,6 +100,15 @@ def test_four_turns_make_a_quarter_turn_count_for_nothing(checkpoint, frames, tm
     )
 
 
+def test_turning_upright_takes_most_of_any_roll_out(checkpoint, frames, tmp_path):
+    image = Image.open(frames[0].path)
+    pair = as_frames(tmp_path, image, image.rotate(125, Image.Resampling.BICUBIC))
+    rolled, upright = (
+        apart(encode(checkpoint(), pair, framing="disc", upright=own)) for own in (False, True)
+    )
+    assert upright < rolled / 2
+
+
 def test_five_turns_are_a_fifth_of_a_circle_apart():
     y, x = torch.meshgrid(*[torch.linspace(-1, 1, 64)] * 2, indexing="ij")
     spot = torch.exp(-((x - 0.6) ** 2 + y**2) / 0.02)
@@ -105,7 +120,12 @@ def test_five_turns_are_a_fifth_of_a_circle_apart():
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"turns": 5}, "need framing: disc"), ({"spread": True}, "spread needs numbered layers")],
+    [
+        ({"turns": 5}, "need framing: disc"),
+        ({"spread": True}, "spread needs numbered layers"),
+        ({"centre": True}, "centre needs numbered layers"),
+        ({"upright": True}, "upright needs framing: disc"),
+    ],
 )
 def test_options_that_could_not_work_are_refused(settings, message):
     with pytest.raises(ValueError, match=message):
