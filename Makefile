@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-oldest lock lint format bench bench-gpu faults
+.PHONY: demo test test-oldest lock lint format matcher bench bench-gpu faults
 
 demo: $(READY)
 	$(BIN)/miv demo
@@ -30,6 +30,10 @@ lint: $(READY)
 format: $(READY)
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
+
+# FRAMES holds the public frames: see docs/results.md.
+matcher: $(READY)
+	$(BIN)/python -m flows.matching.rebuild $(FRAMES)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.speed.cpu

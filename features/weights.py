@@ -94,6 +94,24 @@ def weights_of(source: str, hub: Hub) -> Path:
     return temporary_file({name: t for shard in shards for name, t in read_weights(shard).items()})
 
 
+def pinned_weights(repository: str, revision: str, hub: Hub) -> Path:
+    """Return the weights of a Hub model at one commit. Once downloaded, they need no network."""
+    import huggingface_hub as hf
+
+    try:
+        return Path(
+            hf.hf_hub_download(
+                repository, _WEIGHTS, revision=revision, local_files_only=hub == "cached"
+            )
+        )
+    except Exception as error:  # As in `fetch`.
+        raise HubError(
+            f"Cannot get {repository} from the Hugging Face Hub ({_first_line(error)}). Check the "
+            f"network. Or run `hf download {repository} {_WEIGHTS} --revision {revision}` on "
+            f"another machine, and copy its Hub cache to {hf.constants.HF_HUB_CACHE}."
+        ) from error
+
+
 def temporary_file(tensors: Mapping[str, Tensor]) -> Path:
     """Save tensors in a file that lasts as long as this process."""
     file = Path(_temporary_folder().name, f"{hash_tensors(tensors)}.safetensors")
@@ -125,8 +143,11 @@ def fetch(repository: str, name: str, hub: Hub) -> Path:
     except HubError:
         raise
     except Exception as error:  # The Hub's client raises its HTTP library's errors, which change.
-        why = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
         raise HubError(
-            f"Cannot get {name} of {repository} from the Hugging Face Hub ({why}). "
+            f"Cannot get {name} of {repository} from the Hugging Face Hub ({_first_line(error)}). "
             f"Check the name and the network, {SUPPLY}."
         ) from error
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -17,8 +17,12 @@ def identify(
         str | Path,
         Field(description="A table of a detector's boxes or of detections, or a folder."),
     ],
-    matcher: Annotated[str | Path, Field(description="A matcher's folder, as a study exports it.")],
-    out: Annotated[str | Path, Field(description="The result's folder, which is replaced whole.")],
+    matcher: Annotated[
+        str | Path | None, Field(description="A matcher's folder. Default: the built-in matcher.")
+    ] = None,
+    out: Annotated[
+        str | Path, Field(description="The result's folder, which is replaced whole.")
+    ] = "result",
     hidden_share: Annotated[
         float | None,
         Field(

@@ -30,8 +30,8 @@ from benchmarks.faults.victims import Ended, preload, run_victim, write_tiny_enc
 from flows.runtime.server.private import private_server
 from miv.review.readings import Reading, Review
 from miv.review.result import Result
+from miv.simulation.generated.cohorts import write_cohort, write_detections
 from storage import FeatureStore
-from storage.cohorts.synthetic.cohorts import write_cohort, write_detections
 from storage.files.formats import read_record, write_record
 from storage.files.layout import Workspace
 from storage.files.locks import is_locked

@@ -28,7 +28,7 @@ from prefect.client.base import PrefectHttpxSyncClient
 from benchmarks.commands import MIV
 from benchmarks.faults import kills
 from benchmarks.faults.victims import write_tiny_encoder
-from storage.cohorts.synthetic.cohorts import write_cohort
+from miv.simulation.generated.cohorts import write_cohort
 from storage.files.layout import Workspace
 from storage.files.locks import is_locked
 from storage.workspace.maintenance import verify_store

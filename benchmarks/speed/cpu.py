@@ -29,10 +29,10 @@ from features.encoder import Encoder
 from flows.runtime.workers.limits import usable_cores
 from flows.runtime.workers.local import KEEP_MEMORY
 from miv.settings import HeadSettings, TrainingSettings
+from miv.simulation.generated.cohorts import write_cohort
 from miv.training.trainer import fit_heads
 from storage import FeatureStore
 from storage.cohorts.cohort import read_cohort
-from storage.cohorts.synthetic.cohorts import write_cohort
 from storage.files.identity import as_record
 from storage.files.layout import Workspace
 from storage.frames.sources import Frame

@@ -21,8 +21,8 @@ from benchmarks.speed.workloads import (
     polyps_per_patient,
 )
 from miv.settings import TrainingSettings
+from miv.simulation.generated.cohorts import write_cohort
 from miv.training.trainer import fit_heads
-from storage.cohorts.synthetic.cohorts import write_cohort
 
 
 def _cohort(folder: Path) -> Path:

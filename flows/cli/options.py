@@ -16,7 +16,10 @@ Preset = Annotated[
 Config = Annotated[Path | None, Option(help="A YAML file of settings that override the preset.")]
 Workspace = Annotated[Path, Option(help="The folder for the feature store and the studies.")]
 Name = Annotated[str | None, Option(help="The study's name. By default, the preset's.")]
-Matcher = Annotated[Path, Option(help="A matcher's folder: WORKSPACE/studies/NAME/matcher.")]
+Matcher = Annotated[
+    Path | None,
+    Option(help="A folder such as WORKSPACE/studies/NAME/matcher. Default: the built-in matcher."),
+]
 Out = Annotated[Path, Option(help="A new folder, or an earlier result to replace.")]
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
 Detections = Annotated[

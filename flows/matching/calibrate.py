@@ -1,93 +1,155 @@
-"""`miv calibrate`: write a copy of a matcher that is adjusted to a new site."""
+"""`miv calibrate`: write a copy of a matcher that is adjusted to a new site, where that helps."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from flows.matching.description import CalibrationRecord
+from flows.matching.examples import examples_of, with_mucosa
 from flows.matching.model_card import render_model_card
 from flows.matching.parts import MatcherParts
 from flows.runtime.progress import warn
-from miv.counting.fitting.calibration import (
-    Calibration,
-    all_polyps,
-    calibrate_labelled,
-    calibrate_on_boxes,
-)
-from miv.counting.fitting.examinations import Labelled, one_thread
-from miv.counting.tables import compared_rows
+from miv.clinic.counting.fitting import choice
+from miv.clinic.counting.fitting.crossfit import one_thread
+from miv.clinic.counting.fitting.examples import Examples
+from miv.clinic.counting.grouper import needed_rows
+from miv.settings import ENOUGH_PATIENTS
+from storage.cohorts.boxes import Boxes
 from storage.cohorts.cohort import blank_notices, keys_of, read_cohort, read_detections
-from storage.cohorts.columns import BLANK, KEYS
+from storage.cohorts.columns import BLANK, GUESSED, KEYS
 from storage.errors import InputError
+from storage.wording import plural
 from storage.workspace.matchers import short_hashes, write_matcher
 from storage.workspace.outputs import check_output, replacing_output
 
 
+class Calibrated(NamedTuple):
+    """What `calibrate` did."""
+
+    record: CalibrationRecord
+    figures: pd.DataFrame
+    """Each figure before and after, on patients that the new parts were not fitted to."""
+
+
 def calibrate(
-    source: Path, matcher: Path, out: Path, *, detections: bool, device: str, skip_unreadable: bool
-) -> Calibration:
+    source: Path,
+    matcher: Path | None,
+    out: Path,
+    *,
+    detections: bool,
+    device: str,
+    skip_unreadable: bool,
+) -> Calibrated:
     """Calibrate on a cohort, or on unlabelled boxes or detections. Write the matcher to `out`."""
-    old, new = (folder.expanduser().resolve() for folder in (matcher, out))
-    if new.is_relative_to(old) or old.is_relative_to(new):
+    parts, new = MatcherParts(matcher, device), out.expanduser().resolve()
+    if new.is_relative_to(old := parts.files.folder.resolve()) or old.is_relative_to(new):
         raise InputError(f"{out} would change the old matcher. Name a folder beside it.")
     folder, labelled = check_output("calibration", out), not detections and keys_of(source) == KEYS
-    parts = MatcherParts(matcher, device)
-    crops = parts.description.encoder.view != "frame"
-    given = read_cohort(source, needs_boxes=crops) if labelled else read_detections(source)
+    has_crops = parts.spec.view != "frame"
+    given = read_cohort(source, needs_boxes=has_crops) if labelled else read_detections(source)
     given = given.hashed(skip_unreadable=skip_unreadable)
     for notice in (*given.warnings, *blank_notices(given), *(f.notice for f in given.unreadable)):
         warn(notice)
     frames = given.frames[~given.frames[BLANK]]
     if frames.empty:
         raise InputError(f"{source} has no frame that shows anything, so nothing can be learned.")
+    if not labelled:
+        each = (own.iloc[needed_rows(Boxes.of(own))] for _, own in frames.groupby("patient_id"))
+        frames = pd.concat(each).assign(polyp_id="unknown", **{GUESSED: True})
 
-    if given.has_ids and not labelled:
-        patients = frames.groupby("patient_id")
-        frames = pd.concat(
-            [own.iloc[np.sort(compared_rows(own, parts.rule))] for _, own in patients]
-        )
-    embeddings = parts.embed_all(frames)
+    examples = examples_of(frames, parts.embed_all(frames))
+    examples = with_mucosa(examples, frames, parts.embed) if has_crops else examples
+    share, rng = parts.description.hidden_share, np.random.default_rng(0)
     with one_thread():
-        if labelled:
-            cohort, polyps = Labelled.of(frames), all_polyps(frames)
-            calibration = calibrate_labelled(parts.rule, parts.head, embeddings, cohort, polyps)
-        else:
-            calibration = calibrate_on_boxes(parts.rule, frames, embeddings)
-
-    with replacing_output("calibration", folder, {"matcher": parts.files.identity}) as draft:
-        _write(parts, calibration, frames, draft)
-    return calibration
-
-
-def _write(
-    parts: MatcherParts, calibration: Calibration, frames: pd.DataFrame, folder: Path
-) -> None:
-    files, before, (rule, adjusted, lacking) = parts.files, parts.description, calibration
-    outdated = before.calibration.lacking if before.calibration else []
-    # The study's warnings are about its threshold. If nothing is lacking, that has been refitted.
-    kept = [warning for warning in before.warnings if warning not in outdated and lacking]
+        examples = examples if labelled else examples.guessed(parts.grouper)
+        done = choice.calibrate(examples, parts.grouper, has_crops=has_crops, share=share, rng=rng)
     record = CalibrationRecord(
         patients=frames["patient_id"].nunique(),
         frames=len(frames),
-        adjusted=adjusted,
-        lacking=lacking,
+        adjusted=_adjusted(done, examples),
+        lacking=_lacking(done, examples),
     )
-    description = before.model_copy(
-        update={
-            "guard": rule.guard,
-            "scorings": dict(rule.scorings),
-            "warnings": [*kept, *lacking],
-            "calibration": record,
-        }
+    # The study's warnings are about its threshold, which enough labelled patients have set anew.
+    is_checked = done.has_new_likeness and not record.lacking
+    with replacing_output("calibration", folder, {"matcher": parts.files.identity}) as draft:
+        _write(
+            parts,
+            done,
+            record,
+            frames,
+            draft,
+            warnings=[] if is_checked else parts.description.warnings,
+        )
+    scores = {"before": done.before, "after": done.after}
+    figures = pd.DataFrame({name: own.figures for name, own in scores.items() if own})
+    return Calibrated(record, figures.rename_axis("figure").reset_index())
+
+
+def _adjusted(done: choice.Calibration, examples: Examples) -> list[str]:
+    if not done.before:
+        return ["Kept the matcher as it was."]
+    likeness = (
+        "Removed the site's mean embedding."
+        if examples.is_guessed
+        else "Removed the site's mean embedding, and fitted the weights and thresholds anew."
     )
+    said = [
+        likeness
+        if done.has_new_likeness
+        else "Kept how detections are merged: a new fit was no better.",
+        "Frames like these now count as familiar.",
+    ]
+    if done.has_new_belief:
+        said.append("Learned anew which groups are polyps.")
+    elif examples.alarms:
+        said.append("Kept how false alarms are told from polyps: a new fit was no better.")
+    return said
+
+
+def _lacking(done: choice.Calibration, examples: Examples) -> list[str]:
+    polyps = examples.polyps_per_patient()
+    if not done.before:
+        return [
+            f"The data has polyps of {plural(len(polyps), 'patient')}. It takes "
+            f"{choice.FEWEST_PATIENTS} to tell whether a change helps. Calibrate again with more."
+        ]
+    if examples.is_guessed:
+        return [
+            "The detections are unlabelled, so the threshold is unchanged. Review a few patients, "
+            "and calibrate on the cohort that `miv apply-review` writes."
+        ]
+    if (several := int((polyps > 1).sum())) < ENOUGH_PATIENTS:
+        return [
+            f"Only {plural(several, 'patient')} had several polyps, where {ENOUGH_PATIENTS} are "
+            "needed. So different patients' polyps were compared, which are easier to tell apart."
+        ]
+    return []
+
+
+def _write(
+    parts: MatcherParts,
+    done: choice.Calibration,
+    record: CalibrationRecord,
+    frames: pd.DataFrame,
+    folder: Path,
+    *,
+    warnings: list[str],
+) -> None:
+    files, changes = (
+        parts.files,
+        {"rule": done.grouper.rule, "warnings": warnings, "calibration": record},
+    )
+    # The copy holds its encoder's weights, so that it needs no network.
+    description = parts.description.model_copy(update=changes | {"revision": None})
     write_matcher(
         folder,
         description.model_dump(mode="json"),
-        encoders=files.encoders,
+        encoders=parts.weights,
         graphs=files.graphs() or parts.encoder.graphs,
         head=files.head(),
-        site=rule.site.to_arrays(),
+        site=done.grouper.site.to_arrays(),
         seen=np.r_[files.seen(), short_hashes(frames["frame_hash"])],
         card=render_model_card(description),
         copy_of=files,

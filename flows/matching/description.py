@@ -9,15 +9,11 @@ from pydantic import (
     ValidationError,
     field_serializer,
     field_validator,
-    model_validator,
 )
 
 from features.settings import EncoderSpec
-from miv.counting.fitting.examinations import Labelled
-from miv.counting.guard import Guard
-from miv.counting.rule import APPEARANCE, Rule
-from miv.counting.site import Altered, Site
-from miv.counting.thresholds import Scoring
+from miv.clinic.counting.fitting.examples import Examples
+from miv.clinic.counting.rule import Rule
 from miv.design.design import Design
 from miv.heads.platt import PlattScaling
 from miv.settings import ExemplarSettings, HeadSettings
@@ -44,9 +40,11 @@ class TrainingData(_Record):
     """If not, the numbers of polyps above count runs of boxes."""
     altered_frames: int = 0
     """How many rows were encoded again softer, sharper or narrower, for the whitening."""
+    credit: str = ""
+    """The sources and terms of public frames, as a list in Markdown."""
 
     @classmethod
-    def of(cls, design: Design, cohort: Labelled, altered: Altered | None) -> Self:
+    def of(cls, design: Design, examples: Examples, *, altered_frames: int) -> Self:
         validation, test = design.validation_polyps, design.polyps_in(TEST)
         return cls(
             folds=len(design.folds),
@@ -54,9 +52,9 @@ class TrainingData(_Record):
             validation_polyps=len(validation),
             test_patients=len(test.per_patient),
             test_polyps=len(test),
-            patients_with_several_polyps=cohort.several(validation),
-            is_labelled=not cohort.is_guessed,
-            altered_frames=len(altered.rows) if altered else 0,
+            patients_with_several_polyps=(examples.polyps_per_patient() > 1).sum(),
+            is_labelled=not examples.is_guessed,
+            altered_frames=altered_frames,
         )
 
 
@@ -87,6 +85,8 @@ class Description(_Record):
     study: str
     features: str
     encoder: EncoderSpec
+    revision: str | None = None
+    """If the folder does not hold the encoder's weights, their revision on the Hub."""
     head: HeadSettings
     exemplars: ExemplarSettings
     verification: PlattScaling
@@ -96,18 +96,7 @@ class Description(_Record):
     data: TrainingData
     figures: Figures
     calibration: CalibrationRecord | None = None
-    guard: Guard
-    scorings: dict[str, Scoring]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_format_1(cls, record: Any) -> Any:
-        """Format 1 has one set of thresholds, for grouping by pairs."""
-        if not isinstance(record, dict) or "operating_points" not in record:
-            return record
-        rest = dict(record)
-        scoring = {"points": rest.pop("operating_points"), "pairs": rest.pop("pairs", None)}
-        return rest | {"scorings": {APPEARANCE: scoring}}
+    rule: Rule
 
     @classmethod
     def read(cls, files: MatcherFiles) -> Self:
@@ -117,9 +106,6 @@ class Description(_Record):
             raise DamagedError(
                 f"{files.folder} is no matcher that this release can read: {error}"
             ) from None
-
-    def rule(self, site: Site) -> Rule:
-        return Rule(site, self.guard, self.scorings)
 
     @field_serializer("encoder", "head", "exemplars")
     def _as_stored(self, settings: object) -> dict[str, Any]:

@@ -5,12 +5,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from flows.matching.examples import examples_of
 from flows.matching.parts import MatcherParts
 from flows.runtime.progress import warn
-from miv.counting.fitting.evaluation import evaluate_matcher
-from miv.counting.fitting.examinations import Labelled, patients_with_several
+from miv.clinic.counting.fitting.crossfit import one_thread
+from miv.clinic.counting.fitting.figures import score
 from miv.design.design import usable_polyps
 from miv.design.exemplars import Polyps
+from miv.results.metrics import Interval
+from miv.results.verification import verification_figures
 from miv.settings import ENOUGH_PATIENTS, ExemplarSettings
 from storage.cohorts.cohort import Cohort, blank_notices, read_cohort
 from storage.cohorts.tables import write_table
@@ -22,7 +25,7 @@ from storage.workspace.outputs import check_output, replacing_output
 
 def evaluate(
     cohort: Path,
-    matcher: Path,
+    matcher: Path | None,
     out: Path,
     *,
     hidden_share: float | None,
@@ -42,15 +45,14 @@ def evaluate(
     for warning in warnings:
         warn(warning)
 
-    table = evaluate_matcher(
-        parts.head,
-        parts.description.verification,
-        parts.rule,
-        parts.embed_all(frames),
-        Labelled.of(frames),
-        polyps,
-        hidden_share=share,
-    )
+    embeddings, grouper = parts.embed_all(frames), parts.grouper
+    scaling, centred = parts.description.verification, embeddings - grouper.site.shift
+    figures = verification_figures(parts.head, scaling, centred, polyps, seed=0)
+    with one_thread():
+        trials = examples_of(frames, embeddings).trials(np.random.default_rng(0))
+        counted = score([(grouper, trials)], share).figures
+    figures |= {name: Interval(value, np.nan, np.nan) for name, value in counted.items()}
+    table = pd.DataFrame(figures.values(), index=pd.Index(figures, name="figure")).reset_index()
     record = {"matcher": parts.files.identity, "cohort": str(given.source), "warnings": warnings}
     with replacing_output("evaluation", folder, record) as draft:
         write_table(table, draft / "figures.csv")
@@ -65,9 +67,9 @@ def _cautions(parts: MatcherParts, cohort: Cohort, polyps: Polyps) -> list[str]:
             f"The matcher's training data held {seen:,} of this cohort's "
             f"{plural(len(frames), 'frame')}, so these figures are too good."
         )
-    if short := len(frames) - len(polyps.rows):
-        cautions.append(f"Left out {plural(short, 'polyp')} with only one frame.")
-    if patients_with_several(polyps) < ENOUGH_PATIENTS:
+    if short := int((frames["polyp_id"] != "").sum()) - len(polyps.rows):
+        cautions.append(f"Accuracy and AUC leave out {plural(short, 'polyp')} with only one frame.")
+    if "detection_id" not in frames and (polyps.per_patient > 1).sum() < ENOUGH_PATIENTS:
         cautions.append(
             f"Fewer than {ENOUGH_PATIENTS} patients of this cohort have several polyps, so its "
             "examinations borrow other patients' polyps, which flatters the counting figures."

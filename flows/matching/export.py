@@ -1,6 +1,7 @@
-"""Exporting a study's chosen model as a matcher, calibrated on out-of-fold predictions."""
+"""Exporting a study's chosen model as a matcher, with a grouper that is fitted out of fold."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,57 +10,102 @@ import pandas as pd
 import torch
 
 from features.encoder import is_traced
+from features.settings import EncoderSpec
 from flows.matching.description import Description, Figures, TrainingData
+from flows.matching.examples import examples_of, with_mucosa, with_unflagged
 from flows.matching.model_card import render_model_card
+from flows.matching.parts import MatcherParts
 from flows.matching.retouching import StudyEncoder, altered_rows
-from miv.counting.fitting.evaluation import fit_and_test_rule
-from miv.counting.fitting.examinations import Labelled
-from miv.counting.fitting.study import LEARNED_POOLINGS
-from miv.counting.rule import Rule
+from miv.clinic.counting.fitting.choice import fit_grouper
+from miv.clinic.counting.fitting.crossfit import one_thread
+from miv.clinic.counting.fitting.examples import Examples, Trial
+from miv.clinic.counting.fitting.figures import Scores, score
+from miv.clinic.counting.fitting.sites import fit_site
+from miv.clinic.counting.grouper import Grouper
+from miv.clinic.counting.rule import Weights
+from miv.heads.alignment import aligned
 from miv.heads.interface import Head
 from miv.heads.loading import load_head
 from miv.results.study import Results
 from miv.results.verification import out_of_fold_scaling
 from miv.settings import ENOUGH_PATIENTS
+from storage.errors import InputError
 from storage.files.identity import as_record
-from storage.files.layout import Workspace
 from storage.workspace.fits import load_weights
 from storage.workspace.matchers import short_hashes, write_matcher
 from storage.workspace.pretrainings import learned_frames
 from storage.workspace.splits import TEST
+
+_STREAM = 3  # Keeps these random draws apart from the design's.
 
 
 class Chosen(NamedTuple):
     """A study's chosen model, ready to count, and what is known of it."""
 
     head: Head
-    rule: Rule
+    grouper: Grouper
     description: Description
     tallies: pd.DataFrame
-    """Each test patient's part in the counting figures."""
+    """Each test patient's part in the counting figures, by id."""
+    built_in: Mapping[str, float] | None
+    """The built-in matcher's figures on the same recordings, given its weights and the images."""
 
 
 def prepare_chosen(
-    workspace: Workspace,
     results: Results,
     embeddings: np.ndarray,
+    splits: Mapping[str, int],
     *,
     study: str,
     encoder: StudyEncoder,
     fits: Mapping[int, str],
     hidden_share: float,
 ) -> Chosen:
-    """Fit and test the chosen model's rule. `fits` holds the key of its fit for each fold."""
+    """Fit and test the chosen model's grouper. `fits` holds the key of its fit for each fold."""
     model, design, values = results.headline, results.design, torch.from_numpy(embeddings)
     heads = {
-        fold: load_head(model.head, load_weights(workspace, key), values.device)
+        fold: load_head(model.head, load_weights(encoder.workspace, key), values.device)
         for fold, key in fits.items()
     }
-    altered = altered_rows(encoder, results) if model.head.pooling in LEARNED_POOLINGS else None
-    rule, figures = fit_and_test_rule(
-        results, heads, values, views=encoder.spec.views, altered=altered, hidden_share=hidden_share
+    # A patient who has no split has no polyp to test on, and only lends false alarms.
+    split = results.frames["patient_id"].map(splits).fillna(1).to_numpy()
+    learned, tested = (results.frames[own] for own in (split != TEST, split == TEST))
+    examples, test = (
+        examples_of(learned, values[split != TEST]),
+        examples_of(tested, values[split == TEST]),
     )
-    data = TrainingData.of(design, Labelled.of(results.frames), altered)
+    built_in, rng = (
+        MatcherParts(None, "cpu", hub="cached"),
+        np.random.default_rng((design.seed, _STREAM)),
+    )
+    start, has_crops = _start(examples, encoder.spec, built_in), encoder.spec.view != "frame"
+    folds = []
+    if not model.head.is_cosine:  # A cosine head's score adds nothing to the grouper's own cosines.
+        start = replace(start, head=heads[model.best_fold])
+        for fold, head in aligned(heads, design, values, to=model.best_fold).items():
+            folds.append((np.unique(examples.patient[split[split != TEST] == fold]), head))
+    # A trained head has not seen altered frames, and guessed polyps are formed anew without them.
+    alters = model.head.is_cosine and not examples.is_guessed
+    rows, altered = altered_rows(encoder, learned if alters else learned[:0])
+    examples = with_unflagged(examples, rows, altered, is_false=False)
+    examples = with_mucosa(examples, learned, encoder.embed) if has_crops else examples
+
+    with one_thread():
+        examples = examples.guessed(start) if examples.is_guessed else examples
+        fit = fit_grouper(
+            examples, start, has_crops=has_crops, share=hidden_share, rng=rng, heads=folds
+        )
+        trials = test.trials(rng)
+        scores = {
+            "val": fit.scores(hidden_share),
+            "test": score([(fit.grouper, trials)], hidden_share),
+        }
+    row = results.table[results.table["chosen"]].iloc[0]
+    validation, checked = (
+        {"accuracy": row[f"{name}_accuracy"], "auc": row[f"{name}_auc"]} | own.figures
+        for name, own in scores.items()
+    )
+    data = TrainingData.of(design, examples, altered_frames=0 if altered is None else len(altered))
     description = Description(
         study=study,
         features=model.features,
@@ -70,11 +116,47 @@ def prepare_chosen(
         hidden_share=hidden_share,
         warnings=_warnings(data),
         data=data,
-        figures=Figures(validation={**figures.validation}, test={**figures.test}),
-        guard=rule.guard,
-        scorings=dict(rule.scorings),
+        figures=Figures(validation=validation, test=checked),
+        rule=fit.grouper.rule,
     )
-    return Chosen(heads[model.best_fold], rule, description, figures.tallies)
+    tallies = scores["test"].tallies
+    ids = pd.Index(tested["patient_id"].unique()[tallies.index], name="patient_id")
+    rival = _built_in_scores(built_in, encoder.spec, tested, trials, hidden_share)
+    return Chosen(
+        heads[model.best_fold],
+        fit.grouper,
+        description,
+        tallies.set_axis(ids),
+        rival and rival.figures,
+    )
+
+
+def _start(examples: Examples, spec: EncoderSpec, built_in: MatcherParts) -> Grouper:
+    """Return the built-in grouper on a study's embeddings. Its probe needs its own encoder."""
+    site, rule = fit_site(examples, spec.views), built_in.grouper.rule
+    if built_in.shares_encoder(spec):
+        site = replace(site, probe=built_in.grouper.site.probe)
+    else:
+        rule = replace(rule, polyps=Weights(rule.polyps.plain))
+    return Grouper(site, replace(rule, usual=tuple(site.distances(examples.embeddings).tolist())))
+
+
+def _built_in_scores(
+    built_in: MatcherParts,
+    spec: EncoderSpec,
+    frames: pd.DataFrame,
+    trials: list[Trial],
+    share: float,
+) -> Scores | None:
+    if not built_in.shares_encoder(spec):
+        rows = np.unique(np.concatenate([trial.recording.rows for trial in trials]))
+        try:
+            source = built_in.embed_rows(frames, rows)
+        except InputError:
+            return None
+        trials = [trial._replace(source=source) for trial in trials]
+    with one_thread():
+        return score([(built_in.grouper, trials)], share)
 
 
 def export_matcher(encoder: StudyEncoder, results: Results, chosen: Chosen, folder: Path) -> None:
@@ -89,7 +171,7 @@ def export_matcher(encoder: StudyEncoder, results: Results, chosen: Chosen, fold
         encoders=workspace.encoder_files(record),
         graphs=encoder.loaded.graphs if is_traced(encoder.spec.in_precision("float32")) else {},
         head=chosen.head.to_arrays(),
-        site=chosen.rule.site.to_arrays(),
+        site=chosen.grouper.site.to_arrays(),
         seen=short_hashes([*seen, *learned_frames(workspace, record)]),
         card=render_model_card(chosen.description),
     )

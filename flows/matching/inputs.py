@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from miv.counting.tracking import MOST_MISSED
-from storage.cohorts.cohort import Cohort, crowded_patients, read_detections
+from storage.cohorts.boxes import MOST_MISSED
+from storage.cohorts.cohort import Cohort, crowded_patients, read_detections, unscaled_confidences
 from storage.cohorts.columns import optional, read_numbers, streams_of
 from storage.cohorts.listing import line_of
 from storage.errors import InputError, refuse
@@ -21,7 +21,7 @@ def checked_detections(
     listed = read_detections(source)
     if min_confidence is not None:
         listed = _confident(listed, min_confidence)
-    refuse(crowded_patients(listed))
+    refuse([*crowded_patients(listed), *unscaled_confidences(listed)])
     opened = listed.hashed(skip_unreadable=skip_unreadable)
     if opened.unreadable:
         refuse(

@@ -9,10 +9,9 @@ import pandas as pd
 
 from flows.matching.inputs import checked_detections
 from flows.matching.parts import MatcherParts
-from miv.counting.tables import CountTables, polyps_table
+from flows.matching.tables import CountTables
 from miv.heads.scoring import score_bag
 from storage.cohorts.cohort import (
-    MAX_DETECTIONS,
     Cohort,
     blank_notices,
 )
@@ -47,16 +46,18 @@ class Identification:
 class Matcher:
     """A trained model that compares frames and counts unique polyps.
 
-    For example, `Matcher.load(folder).identify("boxes.csv").counts` has each patient's count.
+    For example, `Matcher.load().identify("boxes.csv").counts` has each patient's count.
     """
 
     def __init__(self, parts: MatcherParts) -> None:
         self._parts, self._counting = parts, threading.Lock()
 
     @classmethod
-    def load(cls, folder: str | Path, *, device: str = "auto") -> "Matcher":
-        """Load a matcher from the folder that a study or `miv calibrate` wrote."""
-        return cls(MatcherParts(folder, device))
+    def load(cls, folder: str | Path | None = None, *, device: str = "auto") -> "Matcher":
+        """Load the built-in matcher, or one that a study or `miv calibrate` wrote."""
+        parts = MatcherParts(folder, device)
+        _ = parts.encoder  # Now, since a study that is run again replaces its matcher's files.
+        return cls(parts)
 
     def verify(self, query: str | Path, bag: Iterable[str | Path]) -> Verification:
         """Estimate the probability that the image `query` shows the polyp in the `bag` images."""
@@ -64,7 +65,7 @@ class Matcher:
         if not members:
             raise InputError("The bag is empty. Give at least one frame.")
         embeddings = self._parts.embed_images([query, *members])
-        logit, attention = score_bag(self._parts.head, self._parts.rule.site.centred(embeddings))
+        logit, attention = score_bag(self._parts.head, embeddings - self._parts.grouper.site.shift)
         return Verification(
             float(self._parts.description.verification(logit)[0]), tuple(attention[0].tolist())
         )
@@ -102,7 +103,7 @@ def identification(parts: MatcherParts, checked: Cohort, tables: CountTables) ->
         tables.counts,
         _warnings(parts, checked, tables.counts),
         boxes.assign(group_id=found["group_id"].astype("Int64")).reset_index(drop=True),
-        polyps_table(found),
+        tables.polyps,
     )
 
 
@@ -118,12 +119,6 @@ def _warnings(parts: MatcherParts, checked: Cohort, counts: pd.DataFrame) -> tup
             f"The frames of {named(far)} lie far from what the matcher knows, so it merged them "
             "more cautiously, and its count is less sure. For a new site or capsule, run "
             "`miv calibrate`."
-        )
-    if (crowded := counts["detections"] > MAX_DETECTIONS).any():
-        warnings.append(
-            f"There are over {MAX_DETECTIONS:,} detections in {named(crowded)}. They were grouped "
-            "in blocks of neighbours in time, so a polyp that returns much later may be counted "
-            "twice. pairs.csv lists only each detection's likeliest partners."
         )
     skipped = (frame.notice for frame in checked.unreadable)
     of_input = (*checked.warnings, *blank_notices(checked), *skipped)

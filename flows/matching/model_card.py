@@ -1,10 +1,9 @@
 """Rendering MODEL_CARD.md, which describes a matcher's training data and performance."""
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from scipy.special import expit
 
 from flows.matching.description import Description
-from miv.counting.fitting.promise import CONFORMAL_PATIENTS, is_bounded
-from miv.counting.thresholds import point_for
 from miv.results.paper_layout import figure
 
 
@@ -16,12 +15,9 @@ def render_model_card(description: Description) -> str:
         keep_trailing_newline=True,
     )
     environment.filters["figure"] = figure
-    shares = sorted({0.005, 0.01, 0.02, 0.05, description.hidden_share})
-    scoring = description.scorings[max(description.scorings, key=len)]
-    return environment.get_template("model_card.md.j2").render(
-        dict(description),
-        points=[point_for(scoring.points, share) for share in shares],
-        scoring=scoring,
-        conformal_patients=CONFORMAL_PATIENTS,
-        is_bounded=is_bounded(scoring.patients, description.hidden_share),
+    formed, given = (
+        expit(description.rule.threshold(description.hidden_share, given=kind))
+        for kind in (False, True)
     )
+    template = environment.get_template("model_card.md.j2")
+    return template.render(dict(description), formed=formed, given=given)

@@ -1,6 +1,7 @@
 """A matcher's loaded components, which `Matcher` and the commands work with."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +11,19 @@ from torch import Tensor
 
 from features.devices import choose_device, supported
 from features.encoder import Encoder
+from features.settings import EncoderSpec
+from features.weights import Hub
 from flows.matching.cache import EmbeddingCache
 from flows.matching.description import Description
+from flows.matching.published import BUILT_IN, published_encoder, published_weights
+from flows.matching.tables import CountTables
 from flows.runtime.progress import progress_bar, warn
-from miv.counting.fitting.examinations import one_thread
-from miv.counting.site import Site
-from miv.counting.tables import CountTables, count_tables, needed_embeddings
-from miv.counting.thresholds import check_share
+from miv.clinic.counting.fitting.crossfit import one_thread
+from miv.clinic.counting.grouper import Grouper, needed_rows
+from miv.clinic.counting.rule import check_share
+from miv.clinic.counting.site import Site
 from miv.heads.loading import load_head
+from storage.cohorts.boxes import Boxes
 from storage.cohorts.cohort import Cohort
 from storage.cohorts.pictures import picture_hashes, pictures_of
 from storage.frames.sources import Frame
@@ -28,20 +34,39 @@ Advance = Callable[[int], None]
 
 
 class MatcherParts:
-    """A matcher's files, description, encoder, head and rule."""
+    """A matcher's files, description, encoder, head and grouper."""
 
-    def __init__(self, folder: str | Path, device: str) -> None:
-        self.files = MatcherFiles.open(folder)
-        self.description, on = Description.read(self.files), choose_device(device, warn)
-        self.head = load_head(self.description.head, self.files.head(), on)
-        self.rule = self.description.rule(Site.from_arrays(self.files.site(), on))
-        # Grouping by pairs hangs on single scores, so it gets the same arithmetic on every machine.
+    def __init__(self, folder: str | Path | None, device: str, *, hub: Hub = "if missing") -> None:
+        """Open a matcher's folder, or with None the built-in matcher, whose weights `hub` gives."""
+        self.files = MatcherFiles.open(BUILT_IN if folder is None else folder)
+        self.description, self._hub = Description.read(self.files), hub
+        self._device, rule = choose_device(device, warn), self.description.rule
+        self.head = load_head(self.description.head, self.files.head(), self._device)
+        site = Site.from_arrays(self.files.site(), self._device)
+        self.grouper = Grouper(site, rule, self.head if rule.reads_head else None)
+        # A head's logit hangs on single frames, so it gets the same arithmetic on every machine.
         spec = self.description.encoder
-        spec = spec.in_precision(
-            supported(spec.precision, on) if self.rule.is_learned else "float32"
+        precision = "float32" if rule.reads_head else supported(spec.precision, self._device)
+        self.spec = spec.in_precision(precision)
+        self.cache = EmbeddingCache(self.spec.revised().fingerprint)
+
+    @property
+    def weights(self) -> list[Path]:
+        """The weights file of each network of the encoder."""
+        revision = self.description.revision
+        return (
+            [published_weights(self.spec, revision, self._hub)] if revision else self.files.encoders
         )
-        self.encoder = Encoder(spec, self.files.encoders, on, graphs=self.files.graphs())
-        self.cache = EmbeddingCache(spec.revised().fingerprint)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        if self.description.revision:
+            return published_encoder(self.spec, self.weights[0], self._device)
+        return Encoder(self.spec, self.weights, self._device, graphs=self.files.graphs())
+
+    def shares_encoder(self, spec: EncoderSpec) -> bool:
+        """Return whether this encoder's embeddings are the matcher's own, but for rounding."""
+        return spec.in_precision("float32") == self.spec.in_precision("float32")
 
     def hidden_share(self, asked: float | None) -> float:
         """Return the share that the user asked for, or else the matcher's own."""
@@ -54,43 +79,49 @@ class MatcherParts:
 
     def embed(self, frames: pd.DataFrame, advance: Advance = lambda done: None) -> Tensor:
         """Return the embeddings of a table's rows: (row, width). No picture is encoded twice."""
-        view, known = self.encoder.spec.view, self.cache.used
+        view, known = self.spec.view, self.cache.used
         pictures = pictures_of(frames, view)
         names, encoded, told = self.cache.missing(pictures), 0, 0
-        for embeddings, _colours in self.encoder.encode([pictures[name] for name in names]):
+        for embeddings, _ in (
+            self.encoder.encode([pictures[name] for name in names]) if names else ()
+        ):
             known |= zip(names[encoded : encoded + len(embeddings)], embeddings, strict=True)
             encoded += len(embeddings)
             advance((done := len(frames) * encoded // len(names)) - told)
             told = done
         advance(len(frames) - told)
         values = np.stack([known[name] for name in picture_hashes(frames, view).ravel()])
-        return torch.from_numpy(values.reshape(len(frames), -1)).to(self.encoder.device)
+        return torch.from_numpy(values.reshape(len(frames), -1)).to(self._device)
+
+    def embed_rows(
+        self, frames: pd.DataFrame, rows: np.ndarray, advance: Advance = lambda done: None
+    ) -> Tensor:
+        """Like `embed`, but encode only the rows at these places, and leave the others at zero."""
+        shift = self.grouper.site.shift
+        if len(rows) == len(frames) > 0:
+            return self.embed(frames, advance)
+        embeddings = shift.new_zeros(len(frames), len(shift))
+        if len(rows):
+            embeddings[rows] = self.embed(frames.iloc[rows], advance)
+        advance(len(frames) - len(rows))
+        return embeddings
 
     def embed_images(self, paths: Sequence[str | Path]) -> Tensor:
         """Return the embeddings of whole images, each of which also stands in for its crop."""
         batches = self.encoder.encode([Frame(str(path)) for path in paths])
         values = torch.from_numpy(np.concatenate([embeddings for embeddings, _ in batches]))
-        return values.repeat(1, self.encoder.spec.views).to(self.encoder.device)
+        return values.repeat(1, self.spec.views).to(self._device)
 
     def count(
         self, checked: Cohort, share: float, advance: Advance = lambda done: None
     ) -> CountTables:
         """Count each patient's polyps. Patients are encoded and scored separately."""
-        rows = checked.frames.groupby("patient_id").indices
-        self.cache.keep(picture_hashes(checked.frames, self.encoder.spec.view).ravel())
-        return CountTables.join(
-            [
-                self._count(patient, checked.frames.iloc[rows.get(patient, [])], share, advance)
-                for patient in checked.patients
-            ]
-        )
-
-    def _count(
-        self, patient: str, frames: pd.DataFrame, share: float, advance: Advance
-    ) -> CountTables:
-        with one_thread():
-            embeddings = needed_embeddings(
-                frames, self.rule, lambda places: self.embed(frames.iloc[places], advance)
-            )
-            advance(int((~embeddings.any(1)).sum()))
-            return count_tables(patient, frames, embeddings, self.head, self.rule, share)
+        rows, tables = checked.frames.groupby("patient_id").indices, []
+        self.cache.keep(picture_hashes(checked.frames, self.spec.view).ravel())
+        for patient in checked.patients:
+            boxes = Boxes.of(frames := checked.frames.iloc[rows.get(patient, [])])
+            embeddings = self.embed_rows(frames, needed_rows(boxes), advance)
+            with one_thread():
+                count = self.grouper.count(boxes, embeddings, share)
+            tables.append(CountTables.of(patient, frames, count, self.grouper.rule.limit))
+        return CountTables.join(tables)

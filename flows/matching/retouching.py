@@ -15,22 +15,21 @@ from features.encoder import Encoder
 from features.pixels import Retouch
 from features.settings import IMPORTED, EncoderSpec
 from flows.planning.encoders import holds_weights
-from miv.counting.site import Altered
 from miv.design.design import evenly_spaced
 from miv.design.exemplars import PADDING
 from miv.heads.interface import Head
 from miv.heads.scoring import score_exemplars
 from miv.results.study import Results
+from miv.simulation.alterations import altered
 from storage.cohorts.columns import corners_of
 from storage.cohorts.pictures import picture_hashes, pictures_of
 from storage.errors import DamagedError, InputError
 from storage.files.identity import as_record
 from storage.files.layout import Workspace
-from storage.frames.alterations import altered
 from storage.frames.boxes import Box
 from storage.frames.painting import painted_out
 
-_MOST_ALTERED, _MOST_PAINTED = 128, 600
+_MOST_ALTERED, _MOST_PAINTED = 256, 600
 
 
 @dataclass(frozen=True)
@@ -52,29 +51,33 @@ class StudyEncoder:
                 file = self.workspace.weights(network.weights)
                 raise DamagedError(f"{file} is missing or damaged. Run `miv run` to restore it.")
 
-    def embed(self, frames: pd.DataFrame, retouch: Retouch) -> Tensor | None:
+    def embed(self, frames: pd.DataFrame, retouch: Retouch | None = None) -> Tensor | None:
         """Return the retouched rows' embeddings, or None if their images are out of reach."""
         if self.spec.model == IMPORTED or frames.empty:
             return None
-        pictures, encoder = pictures_of(frames, self.spec.view), self.loaded
+        encoder = self.loaded
         try:
-            batches = list(encoder.encode(list(pictures.values()), retouch))
+            return embed_rows(encoder, frames, retouch)
         except InputError:
             return None
-        places = pd.Index(pictures).get_indexer(picture_hashes(frames, self.spec.view).ravel())
-        values = np.concatenate([embeddings for embeddings, _ in batches])
-        return torch.from_numpy(values[places].reshape(len(frames), -1))
 
 
-def altered_rows(encoder: StudyEncoder, results: Results) -> Altered | None:
-    """Encode a sample of the validation patients' rows softer, sharper or with a narrower view."""
-    rows = results.design.validation_polyps.rows
+def embed_rows(encoder: Encoder, frames: pd.DataFrame, retouch: Retouch | None = None) -> Tensor:
+    """Return the embeddings of a table's rows: (row, width)."""
+    pictures = pictures_of(frames, encoder.spec.view)
+    places = pd.Index(pictures).get_indexer(picture_hashes(frames, encoder.spec.view).ravel())
+    values = np.concatenate([own for own, _ in encoder.encode(list(pictures.values()), retouch)])
+    return torch.from_numpy(values[places].reshape(len(frames), -1))
+
+
+def altered_rows(encoder: StudyEncoder, frames: pd.DataFrame) -> tuple[np.ndarray, Tensor | None]:
+    """Encode a sample of the polyps' rows softer, sharper or narrower. Return their places too."""
+    rows = np.flatnonzero(frames["polyp_id"] != "")
     rows = rows[evenly_spaced(len(rows), _MOST_ALTERED)]
-    embeddings = encoder.embed(
-        results.frames.iloc[rows],
+    return rows, encoder.embed(
+        frames.iloc[rows],
         lambda frame, image: altered(image, frame.box, seed=int(str(frame.frame_hash)[:8], 16)),
     )
-    return None if embeddings is None else Altered(rows, embeddings)
 
 
 def painted_scores(encoder: StudyEncoder, results: Results, head: Head) -> np.ndarray | None:

@@ -14,6 +14,7 @@ from flows.planning.inputs import check_models, hashed_cohort, warn_of_frames
 from flows.planning.job import Job
 from flows.runtime.cluster import planned_precision
 from miv.design.design import polyps_per_patient
+from storage.cohorts.columns import count_polyps
 from storage.cohorts.pictures import pictures_of
 from storage.store.encoded_frames import EncodedFrames
 from storage.store.publishing import version_id
@@ -59,7 +60,7 @@ def plan_study(job: Job) -> Plan:
     return Plan(
         patients=len(splits),
         polyps=usable,
-        polyps_left_out=frames.groupby(["patient_id", "polyp_id"]).ngroups - usable,
+        polyps_left_out=count_polyps(frames) - usable,
         heads=len(job.config.heads),
         folds=max(splits.values()),
         sets=[

@@ -8,10 +8,11 @@ from dataclasses import replace
 from flows.config.settings import Config
 from flows.planning.job import Job
 from flows.runtime.progress import tell, warn
-from miv.counting.boxes import Boxes
-from miv.counting.tracking import short_runs
+from miv.design.runs import short_runs
+from storage.cohorts.boxes import Boxes
 from storage.cohorts.cohort import Cohort, read_cohort
 from storage.cohorts.columns import GUESSED, KEYS, optional
+from storage.cohorts.rows import is_false
 from storage.errors import InputError
 from storage.files.layout import Workspace
 from storage.plugins import PLUGIN, find_plugin
@@ -80,7 +81,7 @@ def with_stand_in_polyps(cohort: Cohort) -> Cohort:
     if (ids == "").any():
         for _, own in frames.groupby("patient_id"):
             ids.loc[own.index] = [f"run {number + 1}" for number in short_runs(Boxes.of(own))]
-    guessed = frames.assign(polyp_id=ids.astype(str), **{GUESSED: True})
+    guessed = frames.assign(polyp_id=ids.astype(str).mask(is_false(frames), ""), **{GUESSED: True})
     return replace(cohort, frames=guessed.sort_values(KEYS, kind="stable"))
 
 

@@ -11,8 +11,16 @@ from flows.config.settings import Config
 from miv.design.design import polyps_per_patient
 from miv.design.splits import assign_splits, check_splits
 from miv.settings import ENOUGH_PATIENTS
-from storage.cohorts.cohort import BLANK, Cohort, blank_notices, crowded_patients, keys_of, survey
-from storage.cohorts.columns import DETECTION_KEYS, IDS, KEYS, corners_of, frames_of
+from storage.cohorts.cohort import (
+    BLANK,
+    Cohort,
+    blank_notices,
+    crowded_patients,
+    keys_of,
+    survey,
+    unscaled_confidences,
+)
+from storage.cohorts.columns import DETECTION_KEYS, IDS, KEYS, corners_of, count_polyps, frames_of
 from storage.cohorts.listing import line_of
 from storage.cohorts.pictures import CROP_HASH, viewed
 from storage.cohorts.rows import nothing_flagged
@@ -54,7 +62,11 @@ def check_frames(source: Path, config: Config, *, detections: bool) -> Checked:
             )
     elif len(frames):
         # One frame can well belong to two detections, though never to two patients.
-        problems += [*_shared_images(frames, keys[:1]), *crowded_patients(listed)]
+        problems += [
+            *_shared_images(frames, keys[:1]),
+            *crowded_patients(listed),
+            *unscaled_confidences(listed),
+        ]
     return Checked(cohort, facts, [*cohort.warnings, *blank_notices(cohort)], problems)
 
 
@@ -63,7 +75,9 @@ def _size(cohort: Cohort, keys: list[str]) -> str:
     bare = cohort.listed["patient_id"][nothing_flagged(cohort.listed)]
     patients = plural(len({*frames["patient_id"], *bare}), "patient")
     if cohort.has_ids:
-        units = plural(frames.groupby(keys[:2]).ngroups, keys[1].removesuffix("_id"))
+        units = plural(
+            frames[frames[keys[1]] != ""].groupby(keys[:2]).ngroups, keys[1].removesuffix("_id")
+        )
         return f"{patients}, {units} and {plural(len(frames), 'readable frame')}."
     boxes = plural(int(np.isfinite(corners_of(frames)[:, 0]).sum()), "box")
     distinct = len(
@@ -104,7 +118,7 @@ def _split_problems(polyps: dict[str, int], config: Config) -> Iterator[str]:
 
 
 def _training_facts(frames: pd.DataFrame, polyps: dict[str, int], config: Config) -> Iterator[str]:
-    if short := frames.groupby(KEYS[:2]).ngroups - sum(polyps.values()):
+    if short := count_polyps(frames) - sum(polyps.values()):
         least = config.exemplars.frames_per_polyp or 2
         yield f"{plural(short, 'polyp')} will be left out, for having fewer than {least} frames."
     several = sum(count > 1 for count in polyps.values())

@@ -8,11 +8,12 @@ import pandas as pd
 
 from flows.runtime.progress import tell
 from flows.steps.importing.boxes import import_boxes
-from storage.cohorts.synthetic.recordings import Recording, write_box_cohort, write_recordings
+from miv.simulation.generated.recordings import Recording, write_box_cohort, write_recordings
 
 PRESET = "best"
-_COHORT = (1, 2, 2, 3, 1, 2, 2, 3, 1, 2, 2, 2, 1, 2, 2, 4)  # Polyps of each patient.
+_COHORT = (1, 2, 2, 3, 2, 2, 2, 3, 1, 2, 2, 2, 2, 2, 2, 4)  # Polyps of each patient.
 _NEW_PATIENTS = (4, 1, 2, 0)
+_ALARMS = 20  # Of each new patient.
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def examine_new_patients(root: Path) -> Examinations:
     """Write new patients' videos and YOLO labels, and import them as `miv import boxes` does."""
     tell(f"Generating two cameras' videos and YOLO labels of {len(_NEW_PATIENTS)} new patients.")
     folder = root / "synthetic-recordings"
-    recordings = write_recordings(folder, polyps_per_patient=_NEW_PATIENTS)
+    recordings = write_recordings(folder, polyps_per_patient=_NEW_PATIENTS, alarms=_ALARMS)
     boxes = folder / "boxes.csv"
     for recording in recordings:
         import_boxes(
@@ -48,20 +49,16 @@ def examine_new_patients(root: Path) -> Examinations:
 
 
 def counts_beside_truth(result: Path, truth: Path) -> pd.DataFrame:
-    """Return each patient's boxes, and the detections and polyps found beside the true numbers."""
+    """Return each patient's boxes, groups and polyps, beside the true numbers."""
     counts = pd.read_csv(result / "counts.csv", index_col="patient_id")
-    true = (
-        pd.read_csv(truth)
-        .groupby("patient_id")
-        .agg(boxes=("frame", "size"), passages=("passage", "nunique"), polyps=("polyp", "nunique"))
-        .reindex(counts.index, fill_value=0)
-    )
+    true = pd.read_csv(truth).groupby("patient_id")["polyp"].agg(["size", "count", "nunique"])
+    true = true.reindex(counts.index, fill_value=0)
     columns = {
-        "boxes": true["boxes"],
-        "detections": counts["detections"],
-        "true_passages": true["passages"],
+        "boxes": true["size"],
+        "false_boxes": true["size"] - true["count"],
+        "groups": counts["groups"],
         "polyps": counts["polyps"],
-        "true_polyps": true["polyps"],
+        "true_polyps": true["nunique"],
     }
     return pd.DataFrame(columns).reset_index()
 
@@ -70,14 +67,13 @@ def equivalent_commands(
     root: Path, *, cohort: Path, new: Examinations, study: Path, result: Path
 ) -> list[str]:
     """Return the shell commands that repeat the demo's work on its files."""
-    commands: list[tuple[str | Path, ...]] = [
-        ("run", cohort, "--preset", PRESET, "--workspace", root, "--name", study.name)
-    ]
+    commands: list[tuple[str | Path, ...]] = []
     for each in new.recordings:
         source = (each.labels, "--recording", each.video)
         whose = ("--patient", each.patient_id, "--camera", each.camera)
         commands.append(("import", "boxes", *source, *whose, "--out", new.boxes))
-    commands.append(("identify", new.boxes, "--matcher", study / "matcher", "--out", result))
+    commands.append(("identify", new.boxes, "--out", result))
+    commands.append(("run", cohort, "--preset", PRESET, "--workspace", root, "--name", study.name))
 
     def word(part: str | Path) -> str:
         return part if isinstance(part, str) else part.relative_to(root).as_posix()

@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
+from scipy.special import expit
+
 from flows.matching.cache import CACHE_FILE
 from flows.matching.inputs import checked_detections
 from flows.matching.matcher import Identification, identification
 from flows.matching.parts import MatcherParts
+from flows.matching.tables import CountTables
 from flows.runtime.progress import progress_bar, warn
-from miv.counting.tables import CountTables
 from miv.review.briefs import model_briefs
 from miv.review.pages.review import write_review
 from miv.review.referral import ReferralRule
@@ -22,7 +24,7 @@ from storage.workspace.outputs import replacing_output
 def identify_into(
     folder: Path,
     detections: str | Path,
-    matcher: str | Path,
+    matcher: str | Path | None,
     *,
     hidden_share: float | None,
     device: str,
@@ -41,7 +43,11 @@ def identify_into(
         tables = parts.count(checked, share, bar.advance)
     found, tables = identification(parts, checked, tables), tables.renumbered()
 
-    thresholds = tables.thresholds._asdict() if tables.thresholds else None
+    # A merge that a quarter of the share would not allow is shown to the reader as doubtful.
+    thresholds = {
+        name: float(expit(parts.grouper.rule.threshold(own, given=checked.has_ids)))
+        for name, own in {"chosen": share, "cautious": share / 4}.items()
+    }
     record = {
         "result_id": fingerprint(_content(tables), parts.files.identity, share, referral),
         "matcher": parts.files.identity,
@@ -56,8 +62,7 @@ def identify_into(
         result, merges=tables.merges, group_pairs=tables.group_pairs, pairs=tables.pairs
     )
     with replacing_output("result", folder, record, ours=[CACHE_FILE, "review"]) as draft:
-        write_table(found.pairs.drop(columns=["frame_a", "frame_b"]), draft / "pairs.csv")
-        for name in ("boxes", "groups", "polyps", "counts"):
+        for name in ("pairs", "boxes", "groups", "polyps", "counts"):
             write_table(getattr(found, name), draft / f"{name}.csv")
         # apply-review reads this, since a spreadsheet may alter the CSV files by re-saving them.
         tables.frames.to_parquet(draft / "frames.parquet", index=False)

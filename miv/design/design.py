@@ -29,7 +29,7 @@ def usable_polyps(frames: pd.DataFrame, settings: ExemplarSettings) -> tuple[Pol
     """
     lengths = frames.groupby(["patient_id", "polyp_id"], sort=False).size()
     starts, take = lengths.cumsum() - lengths, settings.frames_per_polyp
-    usable = lengths >= (take or 2)
+    usable = (lengths >= (take or 2)) & (lengths.index.get_level_values("polyp_id") != "")
     rows = [
         start + evenly_spaced(length, take or length)
         for start, length in zip(starts[usable], lengths[usable], strict=True)

@@ -12,6 +12,7 @@ import pandas as pd
 from miv.results.controls import CONTROLS, Control
 from miv.results.metrics import Interval, auc, mean_and_sd
 from miv.results.study import Model, Results
+from storage.cohorts.columns import count_polyps
 from storage.store.feature_set import Encoded
 from storage.workspace.splits import TEST
 
@@ -89,7 +90,7 @@ def cohort_counts(results: Results) -> pd.DataFrame:
     def count(rows: pd.DataFrame) -> list[int]:
         return [
             rows["patient_id"].nunique(),
-            rows.groupby(["patient_id", "polyp_id"]).ngroups,
+            count_polyps(rows),
             len(rows),
         ]
 

@@ -41,6 +41,8 @@ class Counting:
     figures: pd.DataFrame
     """The test figures by subgroup, from `figures_table`."""
     validation: Mapping[str, float | None]
+    built_in: Mapping[str, float] | None
+    """The built-in matcher's figures on the same test recordings, if they could be measured."""
     hidden_share: float
     warnings: Sequence[str]
 

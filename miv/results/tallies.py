@@ -9,6 +9,8 @@ RATIOS = {
     "exact_count_rate": ("exact", "examinations"),
     "fragmentation_rate": ("groups_per_polyp", "examinations"),
     "count_in_range": ("in_range", "examinations"),
+    "count_error": ("error", "examinations"),
+    "polyps_doubted": ("doubted", "polyps"),
 }
 """Each figure's numerator and denominator: columns of a table with a row for each patient."""
 
@@ -21,4 +23,5 @@ def ratios(tallies: pd.DataFrame, weights: np.ndarray) -> dict[str, np.ndarray]:
             @ tallies[above].to_numpy(float)
             / (weights @ tallies[below].to_numpy(float))
             for name, (above, below) in RATIOS.items()
+            if above in tallies
         }

@@ -10,7 +10,7 @@ import pandas as pd
 from miv.review.outcomes import Outcome
 from miv.review.referral import largest_size
 from miv.review.result import DISMISSED, Result
-from storage.cohorts.columns import ADDED, KEYS, SECONDS, optional
+from storage.cohorts.columns import ADDED, IS_POLYP, KEYS, SECONDS, optional
 from storage.frames.boxes import CORNERS
 from storage.frames.video import is_video
 
@@ -48,7 +48,7 @@ def tabulate(result: Result, outcomes: Sequence[Outcome]) -> Tables:
         ),
         findings=pd.DataFrame([_finding(result, own) for own, _ in signed], None, _FINDING_COLUMNS),
         dismissed=boxes[is_dismissed].drop(columns="group_id"),
-        cohort=_cohort(boxes[is_signed & ~is_dismissed], renumber=not result.formed_detections),
+        cohort=_cohort(boxes[is_signed], renumber=not result.formed_detections),
     )
 
 
@@ -113,16 +113,17 @@ def _finding(result: Result, outcome: Outcome) -> list[Any]:
 
 
 def _cohort(boxes: pd.DataFrame, *, renumber: bool) -> pd.DataFrame:
-    """Build a cohort with one polyp per group.
+    """Build a cohort with one polyp per group. A dismissed box is in none, and `is_polyp` says no.
 
     With `renumber`, an image's `frame` counted within its detection. It then counts within the
     polyp, and the old number becomes `detection_frame`.
     """
     rows = boxes.drop(columns="polyp_id", errors="ignore").rename(columns={"group_id": "polyp_id"})
     rows = rows.sort_values(KEYS[:2], kind="stable")
+    rows[IS_POLYP] = np.where(rows["polyp_id"].isna(), "no", "yes")
     is_image = ~rows["path"].map(is_video).astype(bool)
     if renumber and is_image.any():
-        in_polyp = rows.groupby(KEYS[:2]).cumcount() + 1
+        in_polyp = rows.groupby(KEYS[:2], dropna=False).cumcount() + 1
         rows = rows.assign(
             detection_frame=rows["frame"], frame=rows["frame"].mask(is_image, in_polyp)
         )

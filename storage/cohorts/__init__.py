@@ -1,1 +1,1 @@
-"""The user's data: tables and folders of frames, importers, and synthetic examples."""
+"""The user's data: tables and folders of frames, and importers."""

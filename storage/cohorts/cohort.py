@@ -22,6 +22,7 @@ from storage.cohorts.columns import (
     frames_of,
     natural_order,
     optional,
+    read_numbers,
 )
 from storage.cohorts.folders import list_folder
 from storage.cohorts.ids import doubtful_ids
@@ -33,10 +34,8 @@ from storage.files.s3 import Place, place_of
 from storage.frames.boxes import CORNERS, Box, fitted_box
 from storage.wording import plural, some
 
-MAX_DETECTIONS = 2_000
-"""The most detections that a user may give for one patient. All their pairs are scored."""
 MAX_BOXES = 50_000
-"""The most rows for one patient in a table of boxes."""
+"""The most boxes of one patient, or if the table gives the detections, the most of those."""
 
 
 class Unreadable(NamedTuple):
@@ -160,25 +159,24 @@ def read_detections(source: str | Place) -> Cohort:
 def crowded_patients(detections: Cohort) -> list[str]:
     """Return an error message for each patient who is over the limit of detections or of boxes."""
     patients = detections.frames.groupby("patient_id")["detection_id"]
-    sizes, limit, unit, remedy = (
-        (
-            patients.nunique(),
-            MAX_DETECTIONS,
-            "detections",
-            "Give the frames of one sighting the same detection_id.",
-        )
-        if detections.has_ids
-        else (
-            patients.size(),
-            MAX_BOXES,
-            "boxes",
-            "Set the least sure aside with --min-confidence.",
-        )
+    sizes, unit = (
+        (patients.nunique(), "detections") if detections.has_ids else (patients.size(), "boxes")
     )
     return [
         f"{detections.source}: patient {patient} has {size:,} {unit}, over the limit of "
-        f"{limit:,}. {remedy}"
-        for patient, size in sizes[sizes > limit].items()
+        f"{MAX_BOXES:,}. Set the least sure aside with --min-confidence."
+        for patient, size in sizes[sizes > MAX_BOXES].items()
+    ]
+
+
+def unscaled_confidences(detections: Cohort) -> list[str]:
+    """Return an error message if the confidences are neither fractions nor percentages."""
+    values = read_numbers(optional(detections.frames, "confidence")).dropna()
+    if values.between(0, 1).all() or (values.between(1, 100) | (values == 0)).all():
+        return []
+    return [
+        f"{detections.source}: confidence runs from {values.min():g} to {values.max():g}. Give all "
+        "from 0 to 1, or all in per cent. To have every box taken as a polyp, remove the column."
     ]
 
 

@@ -13,7 +13,8 @@ from storage.frames.video import is_video
 KEYS = ["patient_id", "polyp_id", "frame"]
 DETECTION_KEYS = ["patient_id", "detection_id", "frame"]
 IDS = ["polyp_id", "detection_id"]
-NOTES = ["time", "camera", "segment", "size_mm", "morphology", "confidence"]
+IS_POLYP = "is_polyp"
+NOTES = ["time", "camera", "segment", "size_mm", "morphology", "confidence", IS_POLYP]
 """Optional columns with a meaning, besides a box's corners."""
 SECONDS = "time_seconds"
 """Added by the reader: `time` as a number, or else the frame's time in its video."""
@@ -125,6 +126,11 @@ def clock_time(seconds: float) -> str:
 def optional(frames: pd.DataFrame, column: str, missing: object = "") -> pd.Series:
     """Return a column that a table may lack, filled with `missing` if it does."""
     return frames[column] if column in frames else pd.Series(missing, index=frames.index)
+
+
+def count_polyps(frames: pd.DataFrame) -> int:
+    """Return how many polyps a cohort's rows show. A false box has an empty `polyp_id`."""
+    return frames[frames["polyp_id"] != ""].groupby(KEYS[:2]).ngroups
 
 
 def corners_of(frames: pd.DataFrame) -> np.ndarray:

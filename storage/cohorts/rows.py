@@ -10,6 +10,8 @@ import pandas as pd
 
 from storage.cohorts.columns import (
     ADDED,
+    IS_POLYP,
+    KEYS,
     ROLES,
     SECONDS,
     frame_number,
@@ -29,6 +31,7 @@ from storage.frames.video import is_video
 from storage.wording import plural
 
 _ROLES = ", ".join(ROLES)
+_YES, _NO = ("yes", "y", "true", "1", "1.0"), ("no", "n", "false", "0", "0.0")
 _OTHER_BOX = re.compile(
     r"(b?box\W?_?)?(c?[xy]\W?_?([012c]|cent(er|re))?|[wh]|left|top|right|bottom|width|height)|bbox",
     re.IGNORECASE,
@@ -71,6 +74,7 @@ def parse_rows(listed: pd.DataFrame, keys: list[str], folder: Place) -> Rows:
     unit = [name for name in (keys[1], "detection_id") if name in listed][:1]
     table = listed[~nothing_flagged(listed)].drop(columns=ADDED, errors="ignore")
     faults = list(_bad_cells(table, ["patient_id", *unit], roles=bool(unit)))
+    faults += _bad_verdicts(table) if keys == KEYS else []
     table = table.drop([line for line, _ in faults])
     paths, warnings = _found_paths(table["path"], folder)
     numbers = pd.Series(map(frame_number, table["frame"].tolist()), table.index, dtype=int)
@@ -88,7 +92,7 @@ def parse_rows(listed: pd.DataFrame, keys: list[str], folder: Place) -> Rows:
         )
     if not unit:
         return Rows(table, [*faults, *_mixed_cameras(table)], warnings)
-    repeated = list(_repeated_keys(table, ["patient_id", *unit, "frame"]))
+    repeated = list(_repeated_keys(table[table[unit[0]] != ""], ["patient_id", *unit, "frame"]))
     return Rows(table.drop([line for line, _ in repeated]), faults + repeated, warnings)
 
 
@@ -130,7 +134,7 @@ def _bad_cells(table: pd.DataFrame, ids: list[str], *, roles: bool) -> Iterator[
     table = table[~is_stray]
     for column in [*ids, "frame", "path"]:
         cells = table[column]
-        for line in table.index[cells == ""]:
+        for line in table.index[(cells == "") & ~(is_false(table) & (column == "polyp_id"))]:
             yield line, f"{column} is empty. Fill it in, unmerge its cells, or remove the row."
         for line in table.index[cells.str.contains("\x00", regex=False)]:
             yield line, f"{column} holds a null character. Type it again."
@@ -145,6 +149,23 @@ def _bad_cells(table: pd.DataFrame, ids: list[str], *, roles: bool) -> Iterator[
             yield line, f"frame is {frame!r}. Give its number in the recording, from 0."
         elif frame and frame_number(frame) is None:
             yield line, f"frame is {frame!r}. {remedy}"
+
+
+def is_false(table: pd.DataFrame) -> pd.Series:
+    """Mark the rows that `is_polyp` calls false boxes."""
+    return optional(table, IS_POLYP).astype(str).str.casefold().isin(_NO)
+
+
+def _bad_verdicts(table: pd.DataFrame) -> Iterator[Fault]:
+    cells = optional(table, IS_POLYP)
+    for line, cell in cells[~cells.str.casefold().isin(["", *_YES, *_NO])].items():
+        yield line, f"{IS_POLYP} is {cell!r}. Give yes or no."
+    polyps = optional(table, "polyp_id")
+    for line, polyp in polyps[is_false(table) & (polyps != "")].items():
+        yield (
+            line,
+            f"{IS_POLYP} says no, but polyp_id is {polyp!r}. Leave a false box's polyp_id empty.",
+        )
 
 
 def _joined(folder: Place, cell: str) -> str:

@@ -71,8 +71,12 @@ def crop_around(image: Image.Image, box: Box, *, context: float) -> Image.Image:
     return Image.fromarray(pixels)
 
 
-def overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Return the intersection over union of boxes (..., 4), which broadcast. NaN for no box."""
+def overlaps(a: np.ndarray, b: np.ndarray, *, of_smaller: bool = False) -> np.ndarray:
+    """Return the intersection of boxes (..., 4), which broadcast, as a share of their union.
+
+    With `of_smaller`, it is a share of the smaller box. It is NaN for no box.
+    """
     low, high = np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:])
     both = (high - low).clip(min=0).prod(-1)
-    return both / (sum((box[..., 2:] - box[..., :2]).prod(-1) for box in (a, b)) - both)
+    first, second = ((box[..., 2:] - box[..., :2]).prod(-1) for box in (a, b))
+    return both / (np.minimum(first, second) if of_smaller else first + second - both)

@@ -14,6 +14,7 @@ from storage.errors import DamagedError, InputError
 from storage.files.addresses import local_path
 from storage.files.formats import read_record, write_record
 from storage.files.identity import fingerprint, hash_file
+from storage.migrations.matchers import current_description
 
 _RECORD, _CARD = "matcher.json", "MODEL_CARD.md"
 _HEAD, _SITE, _SEEN = "head.safetensors", "site.safetensors", "training_frames.safetensors"
@@ -30,7 +31,7 @@ class MatcherFiles:
 
     folder: Path
     record: Mapping[str, Any]
-    """The matcher's description, as parsed from JSON."""
+    """The matcher's description, as parsed from JSON, in the current format."""
     identity: str
     hashes: Mapping[str, str] = field(repr=False)
     """The hash of each file, by name."""
@@ -64,11 +65,14 @@ class MatcherFiles:
             if read_record("matcher", folder / _RECORD) != record:
                 return cls.open(folder)  # It was replaced just now.
             raise DamagedError(f"{folder / name} is missing or damaged. {again}")
-        return cls(folder, record["description"], record["checksum"], found, arrays)
+        current = current_description(
+            record["description"], record["format_version"], load(arrays[_HEAD])
+        )
+        return cls(folder, current, record["checksum"], found, arrays)
 
     @property
     def encoders(self) -> list[Path]:
-        """The weights file of each network of the encoder."""
+        """The weights file of each network of the encoder, unless they are on the Hub."""
         return [self.folder / name for name in _encoder_names(self.record)]
 
     @property
@@ -77,7 +81,7 @@ class MatcherFiles:
         return self.record["warnings"]
 
     def site(self) -> dict[str, np.ndarray]:
-        """Return the arrays of the matcher's `Site`: whitening statistics and the mean shift."""
+        """Return the arrays of the matcher's `Site`: the whitenings, the shift and the probe."""
         return load(self._arrays[_SITE])
 
     def seen(self) -> np.ndarray:
@@ -116,7 +120,9 @@ def write_matcher(
     (folder / _CARD).write_text(card, encoding="utf-8")
     names = _file_names(description, has_graphs=bool(graphs))
     files = {name: hash_file(folder / name) for name in names}
-    if copy_of and any(files[name] != copy_of.hashes[name] for name in _encoder_names(description)):
+    if copy_of and any(
+        files[name] != copy_of.hashes[name] for name in _encoder_names(copy_of.record)
+    ):
         raise InputError(f"{copy_of.folder} was replaced while it was in use. Run this again.")
     record = {
         "checksum": fingerprint(description, files),
@@ -151,6 +157,8 @@ def short_hashes(frame_hashes: Collection[str]) -> np.ndarray:
 
 
 def _encoder_names(description: Mapping[str, Any]) -> list[str]:
+    if description.get("revision"):
+        return []
     joined = range(2, len(description["encoder"]["joined"]) + 2)
     return ["encoder.safetensors", *(f"encoder-{number}.safetensors" for number in joined)]
 

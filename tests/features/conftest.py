@@ -1,8 +1,8 @@
 import pytest
 
 from features.checkpoints import find_checkpoint
+from miv.simulation.generated.cohorts import write_cohort
 from storage.cohorts.cohort import read_cohort
-from storage.cohorts.synthetic.cohorts import write_cohort
 from storage.frames.sources import Frame
 
 

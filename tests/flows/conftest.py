@@ -17,7 +17,7 @@ from flows.cli.main import main
 from flows.runtime.api import prefect_api
 from flows.runtime.progress import terminal
 from flows.runtime.workers.local import COLLECT_RARELY
-from storage.cohorts.synthetic.cohorts import write_cohort, write_detections
+from miv.simulation.generated.cohorts import write_cohort, write_detections
 
 ODD_PATIENTS = ["<script>alert(1)</script>", "007", "7", "NA", "a/b", "=1+1"]
 RESNET = {"name": "small", "model": "resnet18.a1_in1k", "image_size": 64}
@@ -52,9 +52,9 @@ def _reading_once(make):
 
 @pytest.fixture(scope="session")
 def api():
-    """The server. Studies beside it simulate few examinations; tests/miv/counting checks those."""
+    """The server. Studies beside it simulate few examinations; tests/miv/clinic checks those."""
     with prefect_api() as url, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("miv.counting.fitting.examinations._MOST_ROUNDS", 3)
+        patch.setattr("miv.clinic.counting.fitting.examples._MOST_ROUNDS", 2)
         patch.setattr(ssl, "create_default_context", _reading_once(ssl.create_default_context))
         yield url
 

@@ -22,6 +22,15 @@ MATCHERS = {
     "whitened": "workspace/studies/whitened/matcher",
     "calibrated": "calibrated",
 }
+# What each format's own release answered for the first, a middle and the last frame.
+VERIFIED = [
+    (ARCHIVES[0], "trained", [0.49948, 0.49956, 0.49956]),
+    (ARCHIVES[0], "whitened", [0.39854, 0.44612, 0.59548]),
+    (ARCHIVES[0], "calibrated", [0.31707, 0.35207, 0.49729]),
+    (ARCHIVES[1], "trained", [0.59995, 0.59995, 0.59996]),
+    (ARCHIVES[1], "whitened", [0.76903, 0.91931, 0.77468]),
+    (ARCHIVES[1], "calibrated", [0.76242, 0.91608, 0.76431]),
+]
 REVIEWED = ["findings.csv", "counts.csv"]
 
 
@@ -72,6 +81,23 @@ def test_a_stored_study_gives_its_results_again(miv, stored, name):
     pd.testing.assert_frame_equal(pd.read_csv(folder / "results.csv")[list(before)], before)
 
 
+@pytest.mark.parametrize(("stored", "name", "answers"), VERIFIED, indirect=["stored"])
+def test_a_migrated_matcher_verifies_as_its_release_did_and_counts(stored, name, answers):
+    table, before = stored / "detections/detections.csv", sorted(stored.rglob("matcher.json"))
+    records, matcher = [path.read_bytes() for path in before], Matcher.load(stored / MATCHERS[name])
+    paths = [table.parent / path for path in pd.read_csv(table)["path"]]
+    found = [matcher.verify(paths[n], paths[1:3]).probability for n in (0, len(paths) // 2, -1)]
+    assert found == pytest.approx(answers, abs=5e-4)
+    rows = pd.read_csv(table).assign(path=paths)
+    rows.assign(confidence=np.where(rows["patient_id"] == "new-01", 0.95, 0.05)).to_csv(
+        table, index=False
+    )
+    believed = matcher.identify(table).polyps.groupby("patient_id")["p_polyp"]
+    assert believed.min()["new-01"] > 0.5 > believed.max()["new-02"]
+    assert [path.read_bytes() for path in before] == records
+
+
+@pytest.mark.parametrize("stored", ARCHIVES[2:], indirect=True, ids=lambda path: path.name)
 @pytest.mark.parametrize("name", MATCHERS)
 def test_a_stored_matcher_gives_its_probabilities_and_groups(stored, name):
     found = Matcher.load(stored / MATCHERS[name]).identify(stored / "detections/detections.csv")

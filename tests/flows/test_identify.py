@@ -22,6 +22,10 @@ def absolute(detections):
     return read_detections(detections).frames.reset_index(drop=True)
 
 
+def compared(detections):
+    return absolute(detections).groupby(["patient_id", "detection_id"]).size().clip(upper=4).sum()
+
+
 def saved(table, path):
     table.to_csv(path, index=False)
     return path
@@ -47,7 +51,7 @@ def test_identify_writes_every_pair_once_and_every_detection(miv, matcher, detec
     assert pairs.iloc[:, :3].to_numpy().tolist() == expected
     assert pairs["probability"].between(0, 1).all()
     assert groups.groupby("patient_id").size().tolist() == counts["detections"].tolist()
-    assert groups.groupby("patient_id")["group_id"].nunique().tolist() == counts["polyps"].tolist()
+    assert groups.groupby("patient_id")["group_id"].nunique().tolist() == counts["groups"].tolist()
     assert counts.eval("polyps_low <= polyps <= polyps_high").all()
     assert counts.iloc[0, :5].tolist() == ["lone", 1, 1, 1, 1]
 
@@ -78,7 +82,7 @@ def test_each_frame_is_encoded_once(matcher, detections, monkeypatch):
     sizes, embed = [], Encoder.embed
     monkeypatch.setattr(Encoder, "embed", lambda self, x: sizes.append(len(x)) or embed(self, x))
     Matcher.load(matcher).identify(detections)
-    assert sum(sizes) == len(absolute(detections))
+    assert sum(sizes) == compared(detections)
 
 
 def test_a_copied_matcher_needs_no_workspace_and_no_network(miv, studied, monkeypatch):
@@ -124,7 +128,7 @@ def test_counting_again_into_the_same_folder_encodes_nothing(
     kept = tmp_path / "out" / "embeddings.safetensors"
     kept.write_bytes(kept.read_bytes()[:-4] + b"oops")
     miv(*arguments)
-    assert sum(sizes) == len(absolute(detections))
+    assert sum(sizes) == compared(detections)
 
 
 def newer(folder):
@@ -163,7 +167,7 @@ def test_bad_detections_leave_the_last_result_whole(
     table.loc[3, "path"] = str(detections)
     assert "line 5" in miv("identify", saved(table, tmp_path / "d.csv"), *options, status=2)
     assert "2% is 0.02" in miv("identify", detections, *options, "--hidden-share", 2, status=2)
-    monkeypatch.setattr("storage.cohorts.cohort.MAX_DETECTIONS", 3)
+    monkeypatch.setattr("storage.cohorts.cohort.MAX_BOXES", 3)
     assert "over the limit of 3" in miv("identify", detections, *options, status=2)
     assert before == {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
 

@@ -19,8 +19,8 @@ from flows import Matcher
 from flows.cli.main import app
 from flows.config.files import load_config
 from flows.runtime.progress import terminal
+from miv.simulation.generated.recordings import write_box_cohort
 from storage.cohorts.columns import KEYS
-from storage.cohorts.synthetic.recordings import write_box_cohort
 from storage.errors import InputError
 from storage.store.feature_store import FeatureStore
 
@@ -58,8 +58,7 @@ def bench(installed, services, tmp_path_factory):
     )
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "research.md").read_text(), re.DOTALL)
     with contextlib.chdir(folder), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("miv.counting.fitting.examinations._ENOUGH_POLYPS", 30)
-        patch.setattr("miv.counting.fitting.study._MOST_REPEATS", 1)
+        patch.setattr("miv.clinic.counting.fitting.crossfit._REPEATS", 1)
         for words in map(shlex.split, "".join(blocks).splitlines()):
             if words[0] == "echo":
                 Path(words[-1]).write_text(words[1])
@@ -202,7 +201,7 @@ def test_an_earlier_study_is_kept_until_it_is_pruned(miv, bench, detections, tmp
     pd.testing.assert_frame_equal(Matcher.load(earlier).identify(detections).pairs, before)
     miv("compare", earlier, now, *out)
     table = pd.read_csv(tmp_path / "out/comparison.csv")
-    assert (len(table), table.eval("low <= 0 <= high").all()) == (7, True)
+    assert (len(table), table.eval("low <= 0 <= high").all()) == (9, True)
     run({"splits": {"seed": 1}})
     assert "their test patients differ" in miv("compare", earlier, now, *out, status=2)
     miv("store", "prune", "--yes")

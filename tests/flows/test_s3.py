@@ -9,10 +9,10 @@ from s3fs import S3FileSystem
 
 from flows.refresh import refresh
 from flows.steps.importing.boxes import import_boxes
+from miv.simulation.generated.cohorts import write_cohort
+from miv.simulation.generated.recordings import write_recordings
 from storage import FeatureStore
 from storage.cohorts.cohort import read_cohort, read_detections
-from storage.cohorts.synthetic.cohorts import write_cohort
-from storage.cohorts.synthetic.recordings import write_recordings
 from storage.errors import UnreachableError
 from storage.files.s3 import S3Path
 

@@ -10,9 +10,9 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.shuffled import write_shuffled
 from flows.config.files import load_config
 from flows.study import study
+from miv.simulation.generated.cohorts import write_cohort
 from storage import FeatureStore
 from storage.cohorts.cohort import Cohort
-from storage.cohorts.synthetic.cohorts import write_cohort
 from storage.workspace.splits import TEST, read_splits
 from tests.flows.conftest import RESNET
 

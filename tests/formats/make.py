@@ -23,9 +23,9 @@ from flows.matching.calibrate import calibrate
 from flows.runtime.api import prefect_api
 from flows.steps.reviewing import apply_review
 from flows.study import study
+from miv.simulation.generated.cohorts import write_detections
+from miv.simulation.generated.recordings import write_box_cohort
 from storage import FeatureStore
-from storage.cohorts.synthetic.cohorts import write_detections
-from storage.cohorts.synthetic.recordings import write_box_cohort
 
 NETWORK = {"model": "test_resnet", "weights": "random.safetensors"}
 # In float32, so that every machine gives the same probabilities.
@@ -57,7 +57,7 @@ def write_everything() -> None:
     save_file(
         {n: ((w * 16).round() / 16).to(w.dtype) for n, w in weights.items()}, ENCODER["weights"]
     )
-    cohort = write_box_cohort(Path("cohort"), polyps_per_patient=[2] * 6, side=48)
+    cohort = write_box_cohort(Path("cohort"), polyps_per_patient=[2] * 6, side=48, alarms=2)
     detections = write_detections(Path("detections"), polyps_per_patient=[3, 2], side=48)
     with prefect_api():
         for name, settings in STUDIES.items():

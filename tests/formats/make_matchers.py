@@ -16,7 +16,7 @@ from pathlib import Path
 import yaml
 from PIL import Image, ImageDraw, ImageOps
 
-from storage.cohorts.synthetic.cohorts import write_cohort, write_detections
+from miv.simulation.generated.cohorts import write_cohort, write_detections
 from tests.formats.make import anonymous
 
 SETTINGS = {

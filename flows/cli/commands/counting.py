@@ -1,4 +1,4 @@
-"""The commands that use a trained matcher."""
+"""The commands that use a matcher."""
 
 import os
 from pathlib import Path
@@ -14,8 +14,8 @@ def identify(
     detections: Annotated[
         Path, Argument(help="A table of a detector's boxes or of detections, or a folder.")
     ],
-    matcher: options.Matcher,
     out: options.Out,
+    matcher: options.Matcher = None,
     hidden_share: options.HiddenShare = None,
     device: options.Device = "auto",
     skip_unreadable: options.SkipUnreadable = False,
@@ -37,7 +37,7 @@ def identify(
     referral, folder = ReferralRule(referral_size, referral_polyps), check_output("result", out)
     asked: dict[str, Any] = {
         "detections": str(read_detections(detections).source),
-        "matcher": str(matcher.absolute()),
+        "matcher": matcher and str(matcher.absolute()),
         "hidden_share": hidden_share,
         "device": device,
         "skip_unreadable": skip_unreadable,
@@ -63,7 +63,7 @@ def identify(
 def verify(
     query: Annotated[Path, Argument(help="The frame to compare with the bag.")],
     bag_frames: Annotated[list[Path], Argument(help="Frames of one polyp.")],
-    matcher: options.Matcher,
+    matcher: options.Matcher = None,
     device: options.Device = "auto",
 ) -> None:
     """Print the probability that a frame shows a bag's polyp, and each bag frame's attention."""
@@ -79,13 +79,13 @@ def verify(
 
 def evaluate(
     cohort: options.Cohort,
-    matcher: options.Matcher,
     out: options.Out,
+    matcher: options.Matcher = None,
     hidden_share: options.HiddenShare = None,
     device: options.Device = "auto",
     skip_unreadable: options.SkipUnreadable = False,
 ) -> None:
-    """Evaluate a trained matcher on another labelled cohort."""
+    """Evaluate a matcher on a labelled cohort."""
     from flows.matching.evaluate import evaluate
 
     figures = evaluate(
@@ -104,8 +104,8 @@ def calibrate(
     cohort: Annotated[
         Path, Argument(help="The new site's reviewed patients, or its unlabelled boxes.")
     ],
-    matcher: options.Matcher,
     out: Annotated[Path, Option(help="The folder for the new matcher.")],
+    matcher: options.Matcher = None,
     detections: options.Detections = False,
     device: options.Device = "auto",
     skip_unreadable: options.SkipUnreadable = False,
@@ -114,10 +114,13 @@ def calibrate(
     from flows.matching.calibrate import calibrate
     from flows.runtime.progress import warn
 
-    calibration = calibrate(
+    record, figures = calibrate(
         cohort, matcher, out, detections=detections, device=device, skip_unreadable=skip_unreadable
     )
-    terminal.say("\n".join(calibration.adjusted))
-    for lack in calibration.lacking:
+    if len(figures):
+        terminal.say("On recordings of patients whom the new parts were not fitted to")
+        terminal.show_table(figures)
+    terminal.say("\n".join(record.adjusted))
+    for lack in record.lacking:
         warn(lack)
     terminal.show_files(Matcher=out)

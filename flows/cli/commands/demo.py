@@ -7,20 +7,20 @@ from flows.cli import options, terminal
 
 
 def demo(workspace: options.Workspace = Path("demo")) -> None:
-    """Train a matcher on synthetic frames, and count the polyps in generated capsule videos."""
+    """Count the polyps in generated capsule videos, and run a small study on synthetic frames."""
     from flows.runtime.api import prefect_api
     from flows.steps import demonstrating
     from storage.files.layout import Workspace
 
     root = Workspace.at(workspace).root
-    cohort = demonstrating.draw_cohort(root)
+    new = demonstrating.examine_new_patients(root)
     with prefect_api(meanwhile=lambda: import_module("flows.study")):
         from flows.identify import identify
         from flows.study import study
 
+        result = identify(str(new.boxes), out=str(root / "result"))
+        cohort = demonstrating.draw_cohort(root)
         folder = study(str(cohort), preset=demonstrating.PRESET, workspace=str(root), name="demo")
-        new = demonstrating.examine_new_patients(root)
-        result = identify(str(new.boxes), str(folder / "matcher"), str(root / "result"))
 
     terminal.say("\nThe same steps, as commands:")
     for command in demonstrating.equivalent_commands(

@@ -35,6 +35,6 @@ def apply_review(
     if len(reviewed.tables.cohort):
         terminal.show_files(Cohort=out / COHORT)
     else:
-        warn("No signed patient has a polyp, so there is no cohort to train on.")
+        warn("No signed patient has a box, so there is no cohort to train on.")
     for warning in reviewed.warnings:
         warn(warning)

@@ -1,14 +1,14 @@
-# The matcher for the clinic. docs/results.md shows what each part gains.
+# A matcher of your own, on the built-in matcher's encoder. docs/method.md explains it.
 features:
   - name: dinov2
     model: "transformers:facebook/dinov2-small"
     layers: [6, 8]
-    spread: true
+    centre: true
     view: both
     image_size: 112
     framing: disc
     levelled: true
-    turns: 5
+    upright: true
 grid:
   poolings: [whitened]
 splits:

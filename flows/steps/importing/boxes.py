@@ -41,6 +41,11 @@ def import_boxes(
     replaced, warnings = replace_rows(table, rows)
     whose = f"Patient {patient}" + (f", camera {camera}" if camera else "")
     tell(f"{whose}: {_summary(placement, labels.format_name)}")
+    if placement.boxes and all(placed.label.confidence is None for placed in placement.boxes):
+        tell(
+            "The boxes have no confidences, so they are taken as a person's marks, and every group "
+            "of them counts as a polyp. If a detector drew them, run it again with save_conf."
+        )
     if replaced:
         tell(f"Replaced {plural(replaced, 'earlier row')}.")
     for warning in (*placement.warnings, *warnings):

@@ -36,7 +36,7 @@ NO_MATCHER = (
     "The study has no matcher. Its chosen model reads imported embeddings, so there is no encoder "
     "for new frames. To count polyps with that network, register it as a plug-in."
 )
-_LAYOUT = 2
+_LAYOUT = 3
 """Increment it when a study's files change, so that `miv report` writes them anew."""
 
 
@@ -87,9 +87,9 @@ def _write_study(
     spec = EncoderSpec.from_record(sets[model.features].provenance["encoder"])
     encoder = StudyEncoder(workspace, spec)
     chosen = prepare_chosen(
-        workspace,
         results,
         encoded.embedding,
+        record.splits,
         study=name,
         encoder=encoder,
         fits=dict(enumerate(record.fits[model.features][config.heads.index(model.head)], 1)),
@@ -119,7 +119,11 @@ def _write_study(
         record.unreadable,
     )
     counting = Counting(
-        figures, chosen.description.figures.validation, config.counting.hidden_share, warnings
+        figures,
+        chosen.description.figures.validation,
+        chosen.built_in,
+        config.counting.hidden_share,
+        warnings,
     )
     page = render_report(
         results, encoded, provenance, counting, painted_scores(encoder, results, chosen.head)

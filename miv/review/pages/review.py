@@ -28,7 +28,7 @@ def write_review(
     If one file cannot carry the patients, they go on numbered pages in a folder of the same name,
     and `path` is their index.
 
-    thresholds: the model's `bold`, `chosen` and `cautious` thresholds, as probabilities
+    thresholds: the model's `chosen` and `cautious` thresholds, as probabilities
     settles: on a page of disagreements, the two reviews, which its download passes on
     """
     title = "Disagreements" if settles else "Polyp review"

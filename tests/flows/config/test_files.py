@@ -12,7 +12,8 @@ def load(folder, text, preset="quick"):
 def test_the_presets_have_the_stated_grids():
     quick, paper = load_config("quick", None), load_config("paper", None)
     assert [features.model for features in quick.features] == ["resnet50.a1_in1k"]
-    assert [head.heads for head in quick.heads] == [None, None, 2, 2, 2]
+    assert [head.heads for head in quick.heads] == [None, None, 2, 2, 2, None]
+    assert quick.heads[-1].pooling == "whitened"
     assert quick.splits.folds == 5
     assert (len(paper.features), len(paper.heads), paper.splits.folds) == (8, 17, 10)
     assert sum(features.simclr for features in paper.features) == 4

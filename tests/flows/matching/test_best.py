@@ -10,9 +10,9 @@ from PIL import Image
 from flows import Matcher
 from flows.config.files import load_config
 from flows.study import study
+from miv.simulation.generated.cohorts import write_detections
+from miv.simulation.generated.recordings import write_box_cohort, write_boxes
 from storage.cohorts.cohort import read_detections
-from storage.cohorts.synthetic.cohorts import write_detections
-from storage.cohorts.synthetic.recordings import write_box_cohort, write_boxes
 from storage.cohorts.tables import read_table
 from storage.errors import InputError
 from storage.store.feature_store import FeatureStore
@@ -21,9 +21,11 @@ from storage.store.feature_store import FeatureStore
 @pytest.fixture(scope="module")
 def best(new_site, services):
     site, (features,) = new_site(), load_config("best", None).model_dump(mode="json")["features"]
-    site.manifest = write_box_cohort(site.folder / "boxes", polyps_per_patient=[2] * 6, side=64)
+    site.manifest = write_box_cohort(
+        site.folder / "boxes", polyps_per_patient=[2] * 7, side=64, alarms=2
+    )
     site.settings = {
-        "features": [features | {"image_size": 42, "turns": 1}],
+        "features": [features | {"image_size": 42}],
         "splits": {"folds": 2},
     }
     site.matcher = study(site.manifest, "best", site.settings, site.workspace) / "matcher"
@@ -58,8 +60,9 @@ def test_best_goes_through_the_store_the_report_and_the_matcher(best, detections
     assert results["pooling"].tolist() == ["whitened"]
     assert results["val_auc"][0] > 0.75
     assert "Whitened cosine" in best.matcher.with_name("report.html").read_text()
+    assert "The built-in matcher" in best.matcher.with_name("report.html").read_text()
     card = (best.matcher / "MODEL_CARD.md").read_text()
-    assert all(said in card for said in ["a learned score", "who have several", "no guarantee"])
+    assert all(said in card for said in ["who have several", "no guarantee"])
     loaded = Matcher.load(best.matcher)
     assert not loaded.identify(detections).counts["unfamiliar"].any()
     query, *bag = read_detections(detections).frames["path"]
@@ -81,10 +84,12 @@ def test_every_box_comes_back_with_its_detection_and_group(miv, best, boxes, tmp
     counts, polyps = (pd.read_csv(tmp_path / f"out/{name}.csv") for name in ("counts", "polyps"))
     assert counts.iloc[-1, :5].tolist() == ["new-03", 0, 0, 0, 0]
     assert (len(polyps), polyps["boxes"].sum()) == (
-        counts["polyps"].sum(),
+        counts["groups"].sum(),
         (back["group_id"] != "").sum(),
     )
     assert "from 0 to 1" in miv("identify", tmp_path / "boxes.csv", *options, 50, status=2)
+    logits = saved(boxes.assign(confidence=np.linspace(-1, 4, len(boxes)))[:-1], tmp_path)
+    assert "or all in per cent" in miv("identify", logits, *options[:-1], status=2)
     unrated = saved(boxes.drop(columns="confidence"), tmp_path)
     assert "needs a column confidence" in miv("identify", unrated, *options, 0.5, status=2)
 
@@ -203,19 +208,28 @@ def test_unfamiliar_frames_are_announced_until_the_matcher_is_calibrated(
     before = {path: path.read_bytes() for path in best.matcher.iterdir()}
     assert identify(best.matcher) == (True, True, True)
     output = miv("calibrate", elsewhere, "--matcher", best.matcher, "--out", tmp_path / "new")
-    assert "Removed the site's mean" in output
+    assert all(said in output for said in ["before", "after", "now count as familiar"])
     assert "unlabelled, so the threshold is unchanged" in output
     assert "## Calibration" in (tmp_path / "new" / "MODEL_CARD.md").read_text()
     assert identify(tmp_path / "new") == (False, False, False)
     assert before == {path: path.read_bytes() for path in best.matcher.iterdir()}
 
 
-def test_calibrate_says_what_reviewed_patients_lack(miv, finished, detections, tmp_path):
-    frames = read_detections(detections).frames
+def test_calibrate_changes_nothing_where_nothing_can_tell(miv, finished, detections, tmp_path):
+    frames, old = read_detections(detections).frames, finished.study / "matcher"
     frames.assign(polyp_id=frames["detection_id"]).to_csv(tmp_path / "cohort.csv", index=False)
-    arguments = ("calibrate", tmp_path / "cohort.csv", "--matcher", finished.study / "matcher")
+    arguments = ("calibrate", tmp_path / "cohort.csv", "--matcher", old)
     output = miv(*arguments, "--out", tmp_path / "new")
-    for said in ["no duplicates", "2 of the 5 patients", "raised it where needed"]:
-        assert said in output
-    assert "no duplicates" in " ".join(Matcher.load(tmp_path / "new").identify(detections).warnings)
-    assert "change the old matcher" in miv(*arguments, "--out", arguments[-1], status=2)
+    assert all(said in output for said in ["Kept the matcher as it was", "polyps of 2 patients"])
+    before, after = (Matcher.load(own).identify(detections) for own in (old, tmp_path / "new"))
+    pd.testing.assert_frame_equal(before.pairs, after.pairs)
+    assert "change the old matcher" in miv(*arguments, "--out", old, status=2)
+
+
+def test_false_boxes_are_stored_and_teach_no_head(best):
+    keys = FeatureStore.open(best.workspace / "features.zarr")["dinov2"].keys
+    is_false = keys["is_polyp"] == "no"
+    assert is_false.any()
+    assert (keys["polyp_id"] == "").tolist() == is_false.tolist()
+    scored = pd.read_parquet(best.matcher.with_name("predictions.parquet"))
+    assert "" not in {*scored["polyp_id"], *scored["bag_polyp_id"].explode()}

@@ -4,7 +4,7 @@ import pandas as pd
 
 from flows.cli.main import app
 from flows.steps import demonstrating
-from storage.cohorts.synthetic.recordings import write_recordings
+from miv.simulation.generated.recordings import write_recordings
 
 
 def test_the_printed_imports_write_the_table_that_the_demo_imported(tmp_path, monkeypatch):
@@ -19,7 +19,7 @@ def test_the_printed_imports_write_the_table_that_the_demo_imported(tmp_path, mo
     commands = demonstrating.equivalent_commands(
         root, cohort=root / "manifest.csv", new=new, study=root / "study", result=root / "result"
     )
-    (_, folder), _, *imports, _ = map(shlex.split, commands)
+    (_, folder), *imports, _, _ = map(shlex.split, commands)
     monkeypatch.chdir(folder)
     for words in imports:
         app(words[1:], standalone_mode=False)
@@ -28,14 +28,14 @@ def test_the_printed_imports_write_the_table_that_the_demo_imported(tmp_path, mo
 
 
 def test_a_wrong_count_is_shown_beside_the_true_one(tmp_path):
-    (tmp_path / "counts.csv").write_text("patient_id,detections,polyps\nb,0,0\na,5,1\n")
+    (tmp_path / "counts.csv").write_text("patient_id,groups,polyps\nb,0,0\na,5,1\n")
     truth = tmp_path / "truth.csv"
-    truth.write_text("patient_id,frame,polyp,passage\na,1,p1,1\na,2,p1,1\na,7,p2,2\na,9,p1,3\n")
+    truth.write_text("patient_id,frame,polyp,passage\na,1,p1,1\na,2,p1,1\na,7,p2,2\na,9,,\n")
     table = demonstrating.counts_beside_truth(tmp_path, truth).set_index("patient_id")
     assert table.loc["a"].to_dict() == {
         "boxes": 4,
-        "detections": 5,
-        "true_passages": 3,
+        "false_boxes": 1,
+        "groups": 5,
         "polyps": 1,
         "true_polyps": 2,
     }

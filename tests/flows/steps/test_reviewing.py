@@ -57,13 +57,23 @@ def test_only_signed_patients_count_and_the_others_are_listed(made):
     assert "Unfinished: 2 patients (p, r)" in reviewed.warnings[0]
 
 
-def test_dismissed_boxes_leave_the_count_and_the_cohort_and_stay_in_the_record(made):
+def test_dismissed_boxes_leave_the_count_and_stay_in_the_cohort_as_false_ones(made):
     made.apply(made.decisions("A", made.reading("p", [["a"]]), made.reading("q", [])))
     assert made.table("findings")[["polyps", "referral"]].to_numpy().tolist() == [
         ["1", "undecided"],
         ["0", "no"],
     ]
-    assert made.table("cohort")["detection_id"].tolist() == ["a"] * 5
+    cohort = (
+        read_cohort(made.out / "cohort.csv")
+        .frames.groupby(["patient_id", "detection_id", "polyp_id", "is_polyp"])
+        .size()
+    )
+    assert cohort.to_dict() == {
+        ("p", "a", "1", "yes"): 5,
+        ("p", "b", "", "no"): 5,
+        ("p", "c", "", "no"): 5,
+        ("q", "a", "", "no"): 5,
+    }
     assert made.table("dismissed")["detection_id"].tolist() == list("bbbbbcccccaaaaa")
     assert made.table("counts")["dismissed"].tolist() == ["2", "1", "0"]
 
@@ -81,6 +91,7 @@ def test_the_cohort_keeps_boxes_times_and_frame_numbers_and_no_column_of_ours(ma
             "camera",
             "time",
             "confidence",
+            "is_polyp",
         ),
         *("x_min", "y_min", "x_max", "y_max"),
     }

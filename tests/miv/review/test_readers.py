@@ -73,7 +73,8 @@ def test_two_readers_go_from_the_models_groups_to_findings_with_the_pages_figure
         ["none", "Reader A; Reader B", "0", "", "no"],
     ]
     assert not (made.out / "disagreements.html").exists()
-    assert len(read_cohort(made.out / "cohort.csv").frames) == 5 + 2 + 5 + 5 + 5 + 5
+    verdicts = read_cohort(made.out / "cohort.csv").frames["is_polyp"].value_counts()
+    assert verdicts.to_dict() == {"yes": 5 + 2 + 5 + 5 + 5 + 5, "no": 3}
 
 
 def test_the_page_of_disagreements_asks_only_where_the_readers_differ(reader, make):

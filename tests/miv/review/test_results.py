@@ -12,8 +12,8 @@ from flows.steps.identifying import identify_into
 from flows.steps.importing.boxes import import_boxes
 from flows.steps.reviewing import apply_review
 from miv.review.referral import ReferralRule
+from miv.simulation.generated.recordings import write_recordings
 from storage.cohorts.cohort import read_cohort
-from storage.cohorts.synthetic.recordings import write_recordings
 
 RELEASED = Path(__file__).parents[2] / "formats" / "version-1.tar.xz"
 

@@ -46,6 +46,27 @@ def table(tmp_path, picture):
     return write
 
 
+@pytest.mark.parametrize(
+    ("rows", "said"),
+    [
+        (["1,YES", ",No", "2,"], None),
+        (["1,true", ",0", "2,1"], None),
+        (["1,yes", ",yes"], "line 3: polyp_id is empty"),
+        (["1,yes", ","], "line 3: polyp_id is empty"),
+        (["1,yes", "2,no"], "line 3: is_polyp says no, but polyp_id is '2'"),
+        (["1,maybe"], "line 2: is_polyp is 'maybe'. Give yes or no"),
+    ],
+)
+def test_only_a_false_box_may_lack_its_polyp_id(tmp_path, rows, said):
+    lines = [f"p,{frame},{frame}.jpg,{row}" for frame, row in enumerate(rows)]
+    (tmp_path / "c.csv").write_text("\n".join(["patient_id,frame,path,polyp_id,Is polyp", *lines]))
+    if said:
+        with pytest.raises(InputError, match=said):
+            read_cohort(tmp_path / "c.csv")
+    else:
+        assert read_cohort(tmp_path / "c.csv").frames["polyp_id"].tolist() == ["", "1", "2"]
+
+
 def test_a_frame_may_have_several_boxes_or_none(table):
     rows = "p,8,b.png,,,,\np,7,a.png,50,10,90,40.5\np,7,a.png,1,2,30,40\n"
     boxes = read_detections(table(BOXES + rows)).hashed()

@@ -45,6 +45,15 @@ def rows(*columns):
     return read_detections("boxes.csv").listed[list(columns)].to_numpy().tolist()
 
 
+def test_labels_without_confidences_are_said_to_be_a_persons_marks():
+    assert "save_conf" not in run("front", [1, 12])
+    for label in Path("labels front [1, 12]").iterdir():
+        label.write_text("0 0.5 0.5 0.25 0.25\n")
+    command = ["boxes", "labels front [1, 12]", "--recording", "front.mkv", "--patient", "8"]
+    output = CliRunner().invoke(importers, [*command, "--out", "other.csv"]).output
+    assert all(said in output for said in ["no confidences", "person's marks", "save_conf"])
+
+
 def test_the_table_points_at_the_frames_that_the_detector_saw():
     assert "2 boxes in 2 frames, from YOLO" in run("front", [12, 1])
     assert Path("boxes.csv").read_text().splitlines() == [

@@ -14,7 +14,7 @@ export function drawHeader({ page, session, exam, reading, steps, view }) {
     "patient-id": exam.id,
     count,
     "count-unit": count === 1 ? "polyp" : "polyps",
-    "model-count": exam.opinions || `Model: ${modelled}${low < high ? ` (${low} to ${high})` : ""}`,
+    "model-count": exam.opinions || `Model: ${low < high ? `${low} to ${high}` : low}`,
     referral: `Referral: ${outcome}`,
     progress: `${signed} of ${session.exams.length} signed`,
     "reader-shown": session.reader,

@@ -1,0 +1,1 @@
+"""From one examination's boxes to its signed finding."""

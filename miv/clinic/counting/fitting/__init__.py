@@ -1,0 +1,1 @@
+"""Fitting and scoring the counting rule on simulated recordings."""

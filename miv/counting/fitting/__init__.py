@@ -1,1 +1,0 @@
-"""Fitting, calibrating and evaluating the counting rule, on simulated examinations."""

@@ -1,0 +1,1 @@
+"""Generated frames and simulated recordings, for thresholds, tests, benchmarks and the demo."""
