@@ -1,144 +1,127 @@
-"""Counting from boxes, on recordings simulated from ClinicDB's frames.
+"""The recordings that the counting benchmark scores: by the package's simulator, or by another."""
 
-For each third of the sequences, matchers are trained on the other two, and count this third's
-patients. The first table has `best` and what each of its parts gains. The second compares it with
-the first release and the paper's method, on the first patients of the same recordings.
-
-Usage: python -m benchmarks.counting.recordings CLINICDB SIMULATORS FOLDER [--no-baselines]
-"""
-
+import subprocess
 import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-from unittest.mock import patch
 
+import numpy as np
 import pandas as pd
 
-from benchmarks.counting.bench import Bench, no_guard, print_means, share_in_range
-from benchmarks.counting.detections import METHODS
-from benchmarks.release import released_miv
-from flows.matching.parts import MatcherParts
-from miv.counting.tracking import MOST_MISSED
-from storage.cohorts.columns import DETECTION_KEYS, SECONDS
+from benchmarks.counting.sources import SOURCES, Bench
+from flows.matching.examples import examples_of
+from miv.clinic.counting.fitting.examples import Trial
+from miv.clinic.counting.grouper import Grouper
+from miv.simulation.cameras import SIDE, stray_box
+from miv.simulation.recordings import Recording, Simulator
+from miv.simulation.sites import at_site
+from storage.cohorts.boxes import Boxes, rows_by_label
+from storage.cohorts.cohort import read_detections
+from storage.files.identity import hash_file
 from storage.frames.boxes import CORNERS
 
-THIRDS = (1, 2, 3)
-SEED = 11  # Of the recordings that are scored. The method was chosen on others.
-CROWDED_PATIENTS, COMPARED_PATIENTS = 10, 10
-FIGURES = ["polyps_hidden", "boxes_misplaced", "fragmentation_rate", "exact_count_rate"]
+SEED = 11  # The method was chosen on other recordings.
+_PATIENTS_WITH = np.array([263, 204, 113, 77, 97])  # One to five polyps, in the paper's cohort.
+_CANDIDATES = 12
 
-Rows = Iterator[tuple[str, dict[str, float]]]
+Rows = Iterator[tuple[str, list[Trial]]]
 
 
-class Third:
-    """One third's cohort, recordings and matcher."""
+def own_recordings(bench: Bench, source: str, grouper: Grouper, patients: int = 200) -> Rows:
+    """Yield each row of the table, from the package's simulator. `grouper` picks hard alarms."""
 
-    def __init__(self, bench: Bench, number: int) -> None:
-        def simulated(name: str, command: str, *options: object) -> Path:
-            fold = ("--fold", f"{number}/3")
-            return bench.simulated(f"{name}{number}", "recordings", command, *fold, *options)
+    def shown(sequences: pd.DataFrame, site: str, name: str, seed: int = SEED) -> pd.DataFrame:
+        rows = at_site(sequences, site, bench.folder / "scored" / source / name, seed)
+        return rows[rows["flagged"]]
 
-        self.bench, self.number = bench, number
-        self.cohort = simulated("cohort", "cohort") / "manifest.csv"
-        self.usual = simulated("usual", "make", "--seed", SEED)
-        self.crowded = simulated(
-            "crowded", "make", "--crowded", "--patients", CROWDED_PATIENTS, "--seed", SEED
-        )
-        self.best = self.matcher(self.cohort, "best")
-
-    def matcher(self, cohort: Path, name: str, **settings: Any) -> MatcherParts:
-        return MatcherParts(self.bench.trained(cohort, f"{name}{self.number}", **settings), "auto")
-
-    def count(
-        self, parts: MatcherParts, table: Path, *, without: Sequence[str] = ()
-    ) -> dict[str, float]:
-        """Score a matcher on a table of boxes, less some of its columns."""
-        tables = self.bench.counted(parts, table, without)
-        tables = tables._replace(frames=_with_truth(tables.frames, table.parent))
-        return self.scores(tables.frames) | {"in_range": share_in_range(tables)}
-
-    def scores(self, boxes: pd.DataFrame) -> dict[str, float]:
-        scores = self.bench.scores(boxes)
-        return {name: scores[name] for name in FIGURES}
-
-    def parts_of_best(self) -> Rows:
-        usual, best, rule = self.usual / "boxes.csv", self.best, self.best.rule
-        yield "usual patients", self.count(best, usual)
-        yield "crowded", self.count(best, self.crowded / "boxes.csv")
-        unlabelled = self.cohort.with_name("unlabelled.csv")
-        pd.read_csv(self.cohort).drop(columns="polyp_id").to_csv(unlabelled, index=False)
-        yield "trained without polyp_id", self.count(self.matcher(unlabelled, "unlabelled"), usual)
-
-        yield "without time", self.count(best, usual, without=[SECONDS])
+    polyps = shown(bench.sequences(source), "capsule", "polyps")
+    # Each polyp-free sequence is flagged twice, at other rolls and places, to give enough alarms.
+    empty = pd.concat(
+        [
+            shown(bench.empty(source), "capsule", f"empty{n}", SEED + n).assign(camera=str(n))
+            for n in (0, 1)
+        ]
+    ).reset_index(drop=True)
+    clean = polyps[polyps["polyp_id"] != ""].drop_duplicates(["path", "polyp_id"])
+    yield "clean", _simulated(bench, clean, patients, alarms=0)
+    for alarms in (30, 100):
         yield (
-            "crowded, without time",
-            self.count(best, self.crowded / "boxes.csv", without=[SECONDS]),
+            f"{alarms} alarms",
+            _simulated(bench, pd.concat([polyps, empty]), patients, alarms=alarms),
         )
-        uncropped = {kind: own for kind, own in rule.scorings.items() if "boxes" not in kind}
-        with patch.object(best, "rule", replace(rule, scorings=uncropped)):
-            yield "without the crop", self.count(best, usual)
-        with no_guard():
-            yield "without the guard", self.count(best, usual)
-        with patch("flows.matching.export.altered_rows", return_value=None):
-            unaltered = self.matcher(self.cohort, "unaltered")
-        yield "without altered copies", self.count(unaltered, usual)
-        with patch("miv.counting.fitting.study.LEARNED_POOLINGS", ()):
-            by_pairs = self.matcher(self.cohort, "pairs")
-        with patch.multiple(best, head=by_pairs.head, rule=by_pairs.rule):
-            yield "without the learned score", self.count(best, usual)
-
-    def baselines(self) -> Rows:
-        boxes = pd.read_csv(self.usual / "boxes.csv")
-        boxes = boxes[boxes["patient_id"].isin(boxes["patient_id"].unique()[:COMPARED_PATIENTS])]
-        boxes.to_csv(first := self.usual / "first.csv", index=False)
-        yield "best", self.count(self.best, first)
-        # The other two read no boxes, so they are given runs cut by time.
-        boxes, runs = _in_runs(boxes), self.usual / "runs.csv"
-        boxes.drop_duplicates(DETECTION_KEYS).drop(columns=CORNERS).to_csv(runs, index=False)
-
-        def scored(groups: pd.DataFrame) -> dict[str, float]:
-            return self.scores(_with_truth(boxes.merge(groups), self.usual))
-
-        paper = self.matcher(self.cohort, "paper", **METHODS["paper"])
-        yield "the paper's method", scored(self.bench.counted(paper, runs).groups)
-        with patch("miv.counting.fitting.study.aligned", lambda heads, *_, to: heads):
-            raw = self.matcher(self.cohort, "raw", **METHODS["paper"])
-        yield "the same, with raw logits", scored(self.bench.counted(raw, runs).groups)
-        if not (result := self.usual / "released").exists():
-            options = ("--matcher", self.released_matcher(), "--out", result)
-            released_miv(self.bench.folder, "identify", runs, *options)
-        yield "the first release", scored(pd.read_csv(result / "groups.csv"))
-
-    def released_matcher(self) -> Path:
-        """Return the first release's `best`, trained by that release on this third's cohort."""
-        workspace = self.bench.folder / f"released{self.number}"
-        if not (matcher := workspace / "studies" / "best" / "matcher").exists():
-            options = ("--preset", "best", "--workspace", workspace)
-            released_miv(self.bench.folder, "run", self.cohort, *options)
-        return matcher
+    hard = pd.concat([polyps, _hardest(bench, empty, grouper)])
+    yield "30 hard alarms", _simulated(bench, hard, patients, alarms=30)
+    yield (
+        "marks, plain",
+        _simulated(bench, shown(bench.sequences(source), "scope", "plain"), patients),
+    )
+    yield "marks, round and rolled", _simulated(bench, clean, patients)
 
 
-def _in_runs(boxes: pd.DataFrame) -> pd.DataFrame:
-    """Make a detection of each run of frames with no long gap."""
-    stream = [boxes["patient_id"], boxes["camera"]]
-    runs = (~(boxes.groupby(stream)["frame"].diff() <= MOST_MISSED + 1)).groupby(stream).cumsum()
-    return boxes.assign(detection_id=boxes["camera"].astype(str) + "-" + runs.astype(str))
+def _simulated(
+    bench: Bench, rows: pd.DataFrame, patients: int, alarms: int | None = None
+) -> list[Trial]:
+    """Simulate recordings with this many false alarms, or with None a person's marks."""
+    rows = rows if alarms else rows[rows["polyp_id"] != ""]
+    hashes = [hash_file(Path(path)) for path in rows["path"]]
+    examples = examples_of(rows.assign(frame_hash=hashes).fillna({"camera": ""}), bench.embed(rows))
+    simulator = Simulator(examples.boxes, examples.polyp, rng := np.random.default_rng(SEED))
+    found = [simulator.scenes(own) for own in rows_by_label(examples.patient)]
+    scenes, runs = ([one for own in found for one in own[kind]] for kind in (0, 1))
+    trials = []
+    for patient in range(patients):
+        count = 1 + rng.choice(len(_PATIENTS_WITH), p=_PATIENTS_WITH / _PATIENTS_WITH.sum())
+        own = [scenes[place] for place in rng.permutation(len(scenes))[: count + (alarms is None)]]
+        if alarms is None:
+            recording = simulator.marked(own)
+        else:
+            false = [runs[place] for place in rng.permutation(len(runs))[: rng.poisson(alarms)]]
+            recording = simulator.recording(own, false, brief=0.25 if alarms else 0)
+            recording = recording.without(
+                "detection", "segment", *([] if alarms else ["confidence"])
+            )
+        trials.append(Trial(recording, patient, examples.embeddings))
+    return trials
 
 
-def _with_truth(boxes: pd.DataFrame, made: Path) -> pd.DataFrame:
-    truth = pd.read_csv(made / "truth.csv", index_col="box_id")["polyp_id"]
-    return boxes.assign(polyp=boxes["box_id"].map(truth))
+def _hardest(bench: Bench, empty: pd.DataFrame, grouper: Grouper) -> pd.DataFrame:
+    """Move each false alarm to the place in its first frame that the probe likes best."""
+    run = (empty["frame"].diff() != 1).cumsum().to_numpy() - 1
+    firsts, rng = np.unique(run, return_index=True)[1], np.random.default_rng(SEED)
+    tried = empty.iloc[firsts.repeat(_CANDIDATES)].copy()
+    tried[CORNERS] = [stray_box((SIDE, SIDE), np.empty((0, 4)), rng) for _ in range(len(tried))]
+    odds = grouper.looks(Boxes.of(tried), bench.embed(tried)).probe.reshape(-1, _CANDIDATES)
+    best = tried[CORNERS].to_numpy().reshape(len(odds), -1, 4)[np.arange(len(odds)), odds.argmax(1)]
+    return empty.assign(**dict(zip(CORNERS, best[run].T, strict=True)))
 
 
-def main(bench: Bench, *, baselines: bool) -> None:
-    with bench.services():
-        thirds = [Third(bench, number) for number in THIRDS]
-        for table in [Third.parts_of_best, *[Third.baselines] * baselines]:
-            rows = ({"": name, "third": t.number, **row} for t in thirds for name, row in table(t))
-            print_means(rows, [""])
+def other_recordings(bench: Bench, source: str, simulators: Path) -> Rows:
+    """Yield each row of the table from the scripts recordings.py and exams.py in `simulators`."""
+    boxes, empty = bench.frames / SOURCES[source], bench.folder / f"empty-{source}.csv"
+    bench.empty(source)[["patient_id", "frame", "path"]].to_csv(empty, index=False)
+    cohort = boxes.with_name("manifest.csv") if source == "ClinicDB" else boxes
+    faults = ("--brief", 0.25, "--empty", empty, "--alarms")
+    for name, (script, *options) in {
+        "clean": ("recordings.py", boxes),
+        "30 alarms": ("recordings.py", boxes, *faults, 30),
+        "100 alarms": ("recordings.py", boxes, *faults, 100),
+        "marks, plain": ("exams.py", cohort, "--style", "plain"),
+        "marks, levelled": ("exams.py", cohort, "--style", "levelled"),
+    }.items():
+        if not ((made := bench.folder / "other" / source / name) / "truth.csv").exists():
+            line = [simulators / script, "make", options[0], made, *options[1:], "--seed", SEED]
+            subprocess.run([sys.executable, *map(str, line)], check=True)
+        rows = read_detections(
+            made / ("boxes.csv" if script == "recordings.py" else "detections.csv")
+        )
+        truth = pd.read_csv(made / "truth.csv", dtype=str).rename(columns={"polyp": "polyp_id"})
+        yield name, as_given(bench, rows.hashed().frames.merge(truth.fillna("")))
 
 
-if __name__ == "__main__":
-    main(Bench(*map(Path, sys.argv[1:4])), baselines="--no-baselines" not in sys.argv)
+def as_given(bench: Bench, rows: pd.DataFrame) -> list[Trial]:
+    """Return each patient's rows as they are, with `polyp_id` as the truth."""
+    examples, trials = examples_of(rows, bench.embed(rows)), []
+    for patient, own in enumerate(rows_by_label(examples.patient)):
+        recording = Recording(own, examples.boxes.take(own), examples.polyp[own])
+        trials.append(Trial(recording, patient, examples.embeddings))
+    return trials
