@@ -17,8 +17,8 @@ from benchmarks.counting.baselines import baselines
 from benchmarks.counting.recordings import as_given, other_recordings, own_recordings
 from benchmarks.counting.sources import SOURCES, Bench
 from flows.matching.parts import MatcherParts
-from miv.clinic.counting.fitting.crossfit import one_thread
 from miv.clinic.counting.fitting.figures import Scores, score
+from miv.clinic.counting.threads import one_thread
 from storage.files.identity import hash_file
 
 _SHARE = 0.02

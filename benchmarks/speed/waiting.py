@@ -21,7 +21,7 @@ from benchmarks.commands import MIV
 from benchmarks.release import released_miv
 from benchmarks.speed.workloads import interleaved, polyps_per_patient
 from flows.matching.parts import MatcherParts
-from miv.clinic.counting.fitting.crossfit import one_thread
+from miv.clinic.counting.threads import one_thread
 from miv.simulation.generated.cohorts import write_cohort
 from miv.simulation.generated.recordings import write_boxes
 from storage.cohorts.boxes import Boxes

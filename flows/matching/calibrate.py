@@ -12,9 +12,9 @@ from flows.matching.model_card import render_model_card
 from flows.matching.parts import MatcherParts
 from flows.runtime.progress import warn
 from miv.clinic.counting.fitting import choice
-from miv.clinic.counting.fitting.crossfit import one_thread
 from miv.clinic.counting.fitting.examples import Examples
 from miv.clinic.counting.grouper import needed_rows
+from miv.clinic.counting.threads import one_thread
 from miv.settings import ENOUGH_PATIENTS
 from storage.cohorts.boxes import Boxes
 from storage.cohorts.cohort import blank_notices, keys_of, read_cohort, read_detections

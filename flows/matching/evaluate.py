@@ -8,8 +8,8 @@ import pandas as pd
 from flows.matching.examples import examples_of
 from flows.matching.parts import MatcherParts
 from flows.runtime.progress import warn
-from miv.clinic.counting.fitting.crossfit import one_thread
 from miv.clinic.counting.fitting.figures import score
+from miv.clinic.counting.threads import one_thread
 from miv.design.design import usable_polyps
 from miv.design.exemplars import Polyps
 from miv.results.metrics import Interval

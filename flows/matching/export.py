@@ -17,12 +17,12 @@ from flows.matching.model_card import render_model_card
 from flows.matching.parts import MatcherParts
 from flows.matching.retouching import StudyEncoder, altered_rows
 from miv.clinic.counting.fitting.choice import fit_grouper
-from miv.clinic.counting.fitting.crossfit import one_thread
 from miv.clinic.counting.fitting.examples import Examples, Trial
 from miv.clinic.counting.fitting.figures import Scores, score
 from miv.clinic.counting.fitting.sites import fit_site
 from miv.clinic.counting.grouper import Grouper
 from miv.clinic.counting.rule import Weights
+from miv.clinic.counting.threads import one_thread
 from miv.heads.alignment import aligned
 from miv.heads.interface import Head
 from miv.heads.loading import load_head

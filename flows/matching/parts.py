@@ -18,10 +18,10 @@ from flows.matching.description import Description
 from flows.matching.published import BUILT_IN, published_encoder, published_weights
 from flows.matching.tables import CountTables
 from flows.runtime.progress import progress_bar, warn
-from miv.clinic.counting.fitting.crossfit import one_thread
 from miv.clinic.counting.grouper import Grouper, needed_rows
 from miv.clinic.counting.rule import check_share
 from miv.clinic.counting.site import Site
+from miv.clinic.counting.threads import one_thread
 from miv.heads.loading import load_head
 from storage.cohorts.boxes import Boxes
 from storage.cohorts.cohort import Cohort

@@ -26,10 +26,11 @@ from flows.matching.published import BUILT_IN, published_encoder, published_weig
 from flows.matching.retouching import embed_rows
 from flows.planning.encoders import published_checkpoint
 from miv.clinic.counting.fitting.choice import fit_grouper
-from miv.clinic.counting.fitting.crossfit import UNFITTED, one_thread
+from miv.clinic.counting.fitting.crossfit import UNFITTED
 from miv.clinic.counting.fitting.examples import UNFLAGGED, Examples
 from miv.clinic.counting.fitting.sites import fit_site
 from miv.clinic.counting.grouper import Grouper
+from miv.clinic.counting.threads import one_thread
 from miv.design.exemplars import Polyps, draw_exemplars
 from miv.heads.cosine import CosineHead
 from miv.heads.platt import PlattScaling

@@ -5,14 +5,11 @@ The weights are fitted to those recordings. Each fold is then counted with weigh
 without it, and that sets the thresholds.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from threadpoolctl import threadpool_limits
 
 from miv.clinic.counting.fitting.examples import UNFLAGGED, Examples, Trial
 from miv.clinic.counting.fitting.figures import Scores, score
@@ -177,18 +174,3 @@ class CrossFit:
             for fold in self.folds
         ]
         return replace(self, grouper=change(self.grouper, np.ones(len(patient), bool)), folds=folds)
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Limit torch and BLAS to one thread.
-
-    Examinations are small, so more threads only wait for each other, for minutes on a busy host.
-    """
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1, user_api="blas"):
-            yield
-    finally:
-        torch.set_num_threads(before)

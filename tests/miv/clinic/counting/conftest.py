@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from flows.matching.parts import MatcherParts
-from miv.clinic.counting.fitting.crossfit import one_thread
 from miv.clinic.counting.fitting.examples import _MOST_ROUNDS
+from miv.clinic.counting.threads import one_thread
 from tests.miv.clinic.counting.world import fitted, world
 
 
