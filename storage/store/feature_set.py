@@ -1,6 +1,7 @@
 """Reading one version of a feature set, with checksum verification."""
 
 import json
+import zipfile
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 import zarr
-from zarr.storage import FsspecStore
+from zarr.storage import FsspecStore, ZipStore
 
 from storage.errors import DamagedError, InputError
 from storage.files.formats import read_record_in
@@ -32,7 +33,10 @@ Ids = str | Iterable[str] | None
 Frames = int | str | Iterable[int | str] | None
 
 # What Zarr and its codecs raise for truncated or overwritten chunks and metadata.
-_ZARR_FAULTS = (KeyError, RuntimeError, TypeError, ValueError, FileNotFoundError)
+_ZARR_FAULTS = (
+    *(KeyError, RuntimeError, TypeError, ValueError, FileNotFoundError),
+    *(zipfile.BadZipFile, EOFError, zlib.error),
+)
 
 
 class Encoded(NamedTuple):
@@ -74,7 +78,13 @@ class FeatureSet:
         self._folder = folder
         self.name = folder.parent.name
         self.version = folder.name
-        self.provenance = current_provenance(read_record_in("feature set version", folder))
+        try:
+            group: Any = zipfile.Path(str(folder)) if _is_zipped(folder) else folder
+            self.provenance = current_provenance(read_record_in("feature set version", group))
+        except (*_ZARR_FAULTS, OSError) as error:
+            if not _is_zipped(folder):
+                raise
+            raise _damaged(self, f"it cannot be opened ({error})") from None
 
     def __repr__(self) -> str:
         rows, width = self.provenance["frames"], self.provenance["width"]
@@ -90,7 +100,7 @@ class FeatureSet:
 
     @cached_property
     def _columns(self) -> pd.DataFrame:
-        if not (self._folder / COLUMNS / "zarr.json").is_file():
+        if not (_is_zipped(self._folder) or (self._folder / COLUMNS / "zarr.json").is_file()):
             return pd.DataFrame(index=self._index.index)
         try:
             cells = _read(self._folder / COLUMNS).tolist()
@@ -203,7 +213,7 @@ def read_rows(features: FeatureSet, rows: np.ndarray) -> Encoded:
 
 def read_all(features: FeatureSet) -> Encoded:
     """Read every row, with no second copy in memory."""
-    widths = (array.shape[1] for array in read_rows(features, np.arange(1)))
+    widths = (array.shape[1] for array in read_rows(features, np.arange(0)))
     whole = Encoded(*(np.empty((len(features._index), width), np.float32) for width in widths))
     for rows in features._chunks():
         whole.embedding[rows], whole.colour[rows] = read_rows(features, rows)
@@ -227,13 +237,20 @@ def examine(features: FeatureSet) -> tuple[np.ndarray, list[str]]:
 
 
 def _read(array: Place, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-    def read(store: Any) -> np.ndarray:
-        return np.asarray(zarr.open_array(store, mode="r", zarr_format=3).oindex[rows])
+    def read(store: Any, path: str = "") -> np.ndarray:
+        return np.asarray(zarr.open_array(store, path=path, mode="r", zarr_format=3).oindex[rows])
 
+    if _is_zipped(array.parent):
+        with ZipStore(str(array.parent), mode="r") as zipped:
+            return read(zipped, array.name)
     if not isinstance(array, S3Path):
         return read(array)
     with reaching(array, asynchronous=True) as s3:
         return read(FsspecStore(s3, read_only=True, path=array.key))
+
+
+def _is_zipped(place: Place) -> bool:
+    return place.name.endswith(".zip")
 
 
 def _damaged(features: FeatureSet, why: str) -> DamagedError:
@@ -241,6 +258,8 @@ def _damaged(features: FeatureSet, why: str) -> DamagedError:
 
 
 def repair_hint(place: Place) -> str:
+    if _is_zipped(place):
+        return "Count the examination again to repair it."
     return f"Run `miv {'store push' if isinstance(place, S3Path) else 'extract'}` to repair it."
 
 

@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import zarr
-from zarr.codecs import ZstdCodec
 
 from storage.errors import DamagedError
 from storage.files.atomic import replacing_folder, write_file
@@ -19,21 +17,18 @@ from storage.files.identity import fingerprint
 from storage.files.layout import Workspace
 from storage.migrations.names import encoder_names
 from storage.store.feature_set import (
-    CHUNK_ROWS,
     COLUMNS,
     Encoded,
     FeatureSet,
     examine,
-    index_columns,
     read_rows,
     snapshot_id,
 )
 from storage.store.feature_store import FeatureStore, current_version
-from storage.tables.columns import KEYS, own_columns, typed
+from storage.store.writing import json_rows, write_columns, write_version
+from storage.tables.columns import own_columns, typed
 from storage.tables.frame_table import FrameTable
 from storage.tables.pictures import picture_hashes, viewed
-
-_KEY_CHUNK_ROWS = 2**16
 
 
 def version_id(workspace: Workspace, encoder: Mapping[str, Any], frames: pd.DataFrame) -> str:
@@ -118,27 +113,12 @@ def update_columns(workspace: Workspace, name: str, version: str, frames: pd.Dat
         with replacing_folder(
             folder / COLUMNS, ours=["c"], scratch=workspace.scratch / name
         ) as draft:
-            _write_columns(draft, cells)
+            write_columns(draft, cells)
 
 
 def _column_cells(frames: pd.DataFrame) -> list[str]:
-    own = pd.DataFrame({name: typed(frames[name]) for name in own_columns(frames)}, frames.index)
-    rows = own.astype(object).where(own.notna(), None).to_numpy().tolist()
-    return [json.dumps(dict(zip(own, row, strict=True)), ensure_ascii=False) for row in rows]
-
-
-def _write_columns(folder: Path, cells: list[str]) -> None:
-    checked = ZstdCodec(checksum=True)
-    chunks = (min(len(cells), _KEY_CHUNK_ROWS),)
-    array = _create_array(
-        folder,
-        shape=(len(cells),),
-        chunks=chunks,
-        dtype=str,
-        compressors=checked,
-        dimension_names=("row",),
-    )
-    array[:] = np.array(cells, dtype=object)
+    own = {name: typed(frames[name]) for name in own_columns(frames)}
+    return json_rows(pd.DataFrame(own, frames.index))
 
 
 def make_current(workspace: Workspace, name: str, version: str) -> None:
@@ -174,64 +154,8 @@ def _write_version(
     read: Callable[[np.ndarray], Encoded],
     provenance: Mapping[str, Any],
 ) -> None:
-    """`read` returns the values of the rows of `frames` with these numbers."""
     with workspace.lock("store"):
         _prepare_set(workspace.store, name)
     target = workspace.store / name / version
     with replacing_folder(target, scratch=workspace.scratch / name) as draft:
-        group = zarr.create_group(draft, zarr_format=3)
-        checksums, width = _write_values(draft, len(frames), read)
-        _write_index(draft, frames[index_columns(frames)].assign(checksum=checksums))
-        _write_columns(draft / COLUMNS, _column_cells(frames))
-        contents = {
-            "frames": len(frames),
-            "patients": frames["patient_id"].nunique(),
-            "polyps": frames.groupby(KEYS[:2]).ngroups,
-            "width": width,
-            "checksum": fingerprint(snapshot_id(frames), checksums.tolist()),
-        }
-        group.update_attributes({**provenance, **contents})
-
-
-def _write_values(
-    version: Path, count: int, read: Callable[[np.ndarray], Encoded]
-) -> tuple[np.ndarray, int]:
-    arrays = [
-        _create_array(
-            version / name,
-            shape=(count, sample.shape[1]),
-            chunks=(CHUNK_ROWS, sample.shape[1]),
-            dtype="float32",
-            fill_value=np.nan,
-            dimension_names=("row", axis),
-            attributes={"coordinates": " ".join(KEYS)},
-        )
-        for name, axis, sample in zip(
-            Encoded._fields, ("channel", "bin"), read(np.arange(1)), strict=True
-        )
-    ]
-    checksums = []
-    for start in range(0, count, CHUNK_ROWS):
-        encoded = read(np.arange(start, min(start + CHUNK_ROWS, count)))
-        for array, values in zip(arrays, encoded, strict=True):
-            array[start : start + len(values)] = values
-        checksums.append(encoded.checksums())
-    return np.concatenate(checksums), arrays[0].shape[1]
-
-
-def _write_index(version: Path, index: pd.DataFrame) -> None:
-    for name, column in index.items():
-        is_text = pd.api.types.is_string_dtype(column)
-        array = _create_array(
-            version / str(name),
-            shape=(len(index),),
-            chunks=(min(len(index), _KEY_CHUNK_ROWS),),
-            dtype=str if is_text else column.dtype,
-            dimension_names=("row",),
-        )
-        array[:] = column.to_numpy(dtype=object if is_text else None)
-
-
-def _create_array(folder: Path, **options: Any) -> zarr.Array:
-    # Not `Group.create_array`, which makes a hard link, and so fails on SMB and exFAT.
-    return zarr.create_array(folder, zarr_format=3, **options)
+        write_version(draft, frames, _column_cells(frames), read, provenance)
