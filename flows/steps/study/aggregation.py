@@ -19,7 +19,6 @@ from storage.files.s3 import S3Path, place_of
 from storage.files.updates import updating_folder
 from storage.migrations.studies import put_back_study
 from storage.store.feature_set import FeatureSet, read_all
-from storage.store.feature_store import FeatureStore
 from storage.tables.spreadsheets import write_table
 from storage.workspace.fits import load_scores
 from storage.workspace.pretrainings import pretraining_of
@@ -74,8 +73,10 @@ def _write_study(
     from miv.verification.results.subgroups import Tested, figures_table, subgroups_of
 
     subgroups = subgroups_of(record.frames, by) if by else None
-    config, store = Config.model_validate(record.settings), FeatureStore.open(workspace.store)
-    sets = {features: store[f"{features}/{made}"] for features, made in record.versions.items()}
+    config = Config.model_validate(record.settings)
+    sets = {
+        name: FeatureSet(workspace.store / name / made) for name, made in record.versions.items()
+    }
     results = _gather(workspace, record, config)
     model = results.headline
     encoded = read_all(sets[model.features])
