@@ -12,9 +12,9 @@ STAGE = "cohort preset config workspace name"
 PROMISED = {
     "storage:FeatureStore.open": "path",
     "storage:FeatureStore.list": "self",
-    "storage.store.feature_set:FeatureSet.select": "self patient polyp frame",
-    "storage.store.feature_set:FeatureSet.nearest": "self patient polyp frame k",
-    "storage.store.feature_set:FeatureSet.lazy": "self",
+    "storage.store.exploring.searchable:SearchableSet.select": "self patient polyp frame",
+    "storage.store.exploring.searchable:SearchableSet.nearest": "self patient polyp frame k",
+    "storage.store.exploring.searchable:SearchableSet.lazy": "self",
     "flows:Matcher.load": "folder device",
     "flows:Matcher.verify": "self query bag",
     "flows:Matcher.identify": "self detections hidden_share skip_unreadable min_confidence",

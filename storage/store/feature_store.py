@@ -14,6 +14,8 @@ from storage.files.formats import read_record_in
 from storage.files.identity import HASH
 from storage.files.layout import Workspace
 from storage.files.s3 import P, Place, S3Path, place_of
+from storage.store.exploring.searchable import SearchableSet
+from storage.store.exploring.versions import SearchableVersion
 from storage.store.feature_set import FeatureSet, NotStoredError, repair_hint
 
 _LISTED = ["features", "version", "current", "created", "frames", "patients", "polyps", "width"]
@@ -26,20 +28,22 @@ class FeatureStore:
     `store["resnet50"]` is that set's current version, and `store["resnet50/VERSION"]` any other.
     """
 
-    def __init__(self, path: Place) -> None:
-        self.path = path
+    def __init__(self, path: Place, workspace: Workspace | None) -> None:
+        self.path, self._workspace = path, workspace
 
     @classmethod
     def open(cls, path: str | Path) -> "FeatureStore":
-        """Open `WORKSPACE/features.zarr`, or a store that was pushed to `s3://…`, for reading."""
-        folder = place_of(path, of="feature store").resolve()
+        """Open a workspace or its `features.zarr`, or a store that was pushed to `s3://…`."""
+        given = place_of(path, of="feature store")
+        workspace = _workspace_of(given) if isinstance(given, Path) else None
+        folder = (workspace.store if workspace else given).resolve()
         if not (folder / "zarr.json").is_file():
             raise InputError(
                 f"{folder} is no feature store. `miv extract` writes WORKSPACE/features.zarr, and "
                 "`miv store push` copies it to S3."
             )
         read_record_in("feature store", folder)
-        return cls(folder)
+        return cls(folder, workspace)
 
     def list(self) -> pd.DataFrame:
         """Describe every version of every set, oldest first within a set."""
@@ -56,13 +60,14 @@ class FeatureStore:
         table = pd.DataFrame(rows, columns=_LISTED)
         return table.sort_values(["features", "created"], ignore_index=True)
 
-    def __getitem__(self, name: str) -> FeatureSet:
+    def __getitem__(self, name: str) -> SearchableSet:
         if name not in self:
             asked = name.partition("/")[0]
             versions = [f"{asked}/{folder.name}" for folder in version_folders(self.path, asked)]
             known = ", ".join(versions or self) or "nothing yet"
             raise NotStoredError(f"{self.path} has no feature set {name!r}. It has: {known}.")
-        return FeatureSet(self.path / name / ("" if "/" in name else self._current(name)))
+        folder = self.path / name / ("" if "/" in name else self._current(name))
+        return SearchableVersion(folder, self._workspace)
 
     def __contains__(self, name: str) -> bool:
         features, slash, version = name.partition("/")
@@ -78,6 +83,15 @@ class FeatureStore:
 
     def _current(self, name: str) -> str:
         return current_version(self.path / name)
+
+
+def _workspace_of(folder: Path) -> Workspace | None:
+    """Return the workspace that this folder is, or whose store it is, which may be a link."""
+    for root in (folder.parent, folder.resolve().parent, folder):
+        store = (workspace := Workspace(root.resolve())).store
+        if store.is_dir() and folder.resolve() in (workspace.root, store.resolve()):
+            return workspace
+    return None
 
 
 def version_folders(store: P, name: str | None = None) -> list[P]:

@@ -1,0 +1,1 @@
+"""Feature sets as a notebook uses them: selecting, searching, pictures and plots."""

@@ -1,0 +1,90 @@
+"""Exact search by cosine similarity, over more embeddings than fit in memory.
+
+The first search reads the set a block at a time, and keeps a sketch of it: each value rounded to a
+byte. A query's angle to a row differs from its angle to the row's sketch by at most the angle
+between the row and its sketch. So a later search reads only the rows that may be among the best.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from storage.store.feature_set import BLOCK_ROWS
+
+SKETCH_BYTES = 2 * 2**30
+"""The most that a set's sketch may take. The blocks past it are read in every search."""
+
+_CACHED_BYTES = 2**19  # So much of a sketch is turned into floats at a time, to stay in the cache.
+
+
+class _Sketch(NamedTuple):
+    codes: np.ndarray  # (row, channel), int8
+    lengths: np.ndarray  # (row,): of the codes.
+    slack: np.ndarray  # (row,): the angle between a row and its codes.
+
+    @classmethod
+    def of(cls, units: np.ndarray) -> "_Sketch":
+        largest = np.abs(units).max(axis=1, keepdims=True).clip(min=1e-12)
+        rounded = np.rint(units * (127 / largest))
+        lengths = _lengths(rounded)
+        cosines = np.einsum("rc,rc->r", rounded, units) / lengths
+        return cls(rounded.astype(np.int8), lengths, _angles(cosines))
+
+    def angles_to(self, query: np.ndarray) -> np.ndarray:
+        step = max(1, _CACHED_BYTES // query.nbytes)
+        pieces = (self.codes[start : start + step] for start in range(0, len(self.codes), step))
+        dots = np.concatenate([piece.astype(np.float32) @ query for piece in pieces])
+        return _angles(dots / self.lengths)
+
+
+class CosineSearch:
+    """Searches the embeddings that `read` gives for row numbers, as (row, channel)."""
+
+    def __init__(self, read: Callable[[np.ndarray], np.ndarray], room: int = SKETCH_BYTES) -> None:
+        self._read, self._room = read, room
+        self._sketches: dict[int, _Sketch] = {}
+
+    def best(self, query: np.ndarray, allowed: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the `k` most similar rows within the mask `allowed`, and their similarities."""
+        query = unit(query[None].astype(np.float32))[0]
+        angles, slack = np.zeros((2, len(allowed)), np.float32)
+        for start in range(0, len(allowed), BLOCK_ROWS):
+            block = slice(start, min(start + BLOCK_ROWS, len(allowed)))
+            if allowed[block].any():
+                angles[block], slack[block] = self._estimate(block, query)
+        rows = np.flatnonzero(allowed)
+        if len(rows) > k:
+            limit = np.partition((angles + slack)[rows], k - 1)[k - 1]
+            # Near an angle of zero, float32 rounds by this much.
+            rows = rows[(angles - slack)[rows] <= limit + 1e-3]
+        similarity = np.empty(len(rows), np.float32)
+        for start in range(0, len(rows), BLOCK_ROWS):
+            units = unit(self._read(rows[start : start + BLOCK_ROWS]))
+            # Not a matrix product, whose rounding would depend on the rows around.
+            similarity[start : start + BLOCK_ROWS] = (units * query).sum(axis=1)
+        order = np.argsort(-similarity, kind="stable")[:k]
+        return rows[order], similarity[order]
+
+    def _estimate(self, block: slice, query: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+        """Return each row's angle to the query, and by how much that may be wrong."""
+        if sketch := self._sketches.get(block.start):
+            return sketch.angles_to(query), sketch.slack
+        units = unit(self._read(np.arange(block.start, block.stop)))
+        if units.size <= self._room:
+            self._sketches[block.start] = _Sketch.of(units)
+            self._room -= units.size
+        return _angles(units @ query), 0.0
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """Scale (row, channel) to a length of 1. A row of zeros stays so."""
+    return vectors / _lengths(vectors)[:, None]
+
+
+def _lengths(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("rc,rc->r", vectors, vectors)).clip(min=1e-12)
+
+
+def _angles(cosines: np.ndarray) -> np.ndarray:
+    return np.arccos(cosines.clip(-1, 1))
