@@ -33,6 +33,7 @@ FORMAT_VERSIONS = {
     "forgotten": 1,
     "pushes": 1,
     "update": 1,
+    "refresh": 1,
 }
 
 

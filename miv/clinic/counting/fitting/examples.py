@@ -32,6 +32,8 @@ class Trial(NamedTuple):
     patient: int
     """Whose it is. It may also hold other patients' polyps and false alarms."""
     source: Tensor  # (row, width): the embeddings of all rows that a recording may name.
+    is_real: bool = False
+    """Whether it is an examination as it was recorded, and not a simulated one."""
 
     @property
     def embeddings(self) -> Tensor:
@@ -111,7 +113,7 @@ class Examples:
         for patient in [] if self.is_guessed else patients:
             rows = np.flatnonzero((self.patient == patient) & (self.site != UNFLAGGED))
             if len(rows) and (self.boxes.detection[rows] >= 0).all():
-                yield Trial(simulator.as_recorded(rows), int(patient), self.embeddings)
+                yield Trial(simulator.as_recorded(rows), int(patient), self.embeddings, True)
 
     def simulated(
         self, patients: np.ndarray, rounds: int, rng: np.random.Generator
