@@ -52,7 +52,7 @@ def identify(
     # Imported here, so that neither an error nor `miv serve` waits for torch.
     from flows.steps.identifying import identify_into
 
-    found = identify_into(
+    counts = identify_into(
         folder,
         table,
         matcher,
@@ -61,6 +61,6 @@ def identify(
         skip_unreadable=skip_unreadable,
         referral=ReferralRule(referral_size, referral_polyps),
     )
-    totals = {"patients": len(found.counts), "polyps": int(found.counts["polyps"].sum())}
+    totals = {"patients": counts["patient_id"].nunique(), "polyps": int(counts["polyps"].sum())}
     attach("counts", [totals], "What the run counted. Its parameter `out` names the result.")
     return folder

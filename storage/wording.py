@@ -9,6 +9,11 @@ def plural(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}{ending}"
 
 
+def examinations(headings: Sequence[object]) -> str:
+    """Count and name examinations: `2 examinations (007, 008 / May)`."""
+    return f"{plural(len(headings), 'examination')} ({some(list(map(str, headings)))})"
+
+
 def some(names: Sequence[str], most: int = 10) -> str:
     """List the first few names, and count the rest: `a, b and 7 more`."""
     listed = ", ".join(names[:most])

@@ -14,7 +14,9 @@ import pandas as pd
 from PIL import Image
 from playwright.sync_api import Page, sync_playwright
 
-from benchmarks.counting.player import chromium, open_review
+from benchmarks.counting.player import chromium, made_count, open_review
+from miv.clinic.cases.flags import Flags
+from miv.clinic.cases.proposals import Proposal, Terms
 from storage.frames.boxes import CORNERS
 from storage.tables.columns import SECONDS
 
@@ -28,8 +30,8 @@ _DRAWN = """async () => {
 }"""
 
 
-def _patient(boxes: int, folder: Path) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """Return a patient's rows, each group's `p_polyp`, and five links for each detection."""
+def _patient(boxes: int, folder: Path) -> tuple[Flags, Proposal]:
+    """Return an examination and its count, with five links for each detection."""
     rng, row = np.random.default_rng(0), np.arange(boxes)
     for number in range(_PICTURES):
         blots = Image.fromarray(rng.integers(256, size=(24, 24, 3), dtype=np.uint8))
@@ -50,8 +52,8 @@ def _patient(boxes: int, folder: Path) -> tuple[pd.DataFrame, pd.DataFrame, pd.D
     )
     p_polyp = np.where(np.arange(group.max()) < _POLYPS, 0.9, 0.1)
     ends = rng.integers(run.max(), size=(2, 5 * run.max())).astype(str)
-    links = {"patient_id": "p", "detection_a": ends[0], "detection_b": ends[1], "likeness": 0.1}
-    return frames, pd.DataFrame({"patient_id": "p", "p_polyp": p_polyp}), pd.DataFrame(links)
+    links = {"detection_a": ends[0], "detection_b": ends[1], "likeness": 0.1}
+    return made_count("p", frames, p_polyp.tolist(), pd.DataFrame(links), Terms(matcher=""))
 
 
 def _costs(page: Page) -> dict[str, float]:
@@ -94,7 +96,7 @@ def main() -> None:
         browser = chromium(playwright)
         for boxes in BOXES:
             with tempfile.TemporaryDirectory() as scratch:
-                page, _ = open_review(browser, Path(scratch), *_patient(boxes, Path(scratch)))
+                page, _ = open_review(browser, Path(scratch), [_patient(boxes, Path(scratch))])
                 costs[f"{boxes:,} boxes, ms"] = _costs(page)
                 page.close()
     table = pd.DataFrame(costs)

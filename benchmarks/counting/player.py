@@ -6,17 +6,20 @@ box shows only while its picture is on the screen. They mark by mouse, and answe
 
 import shutil
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from playwright.sync_api import Browser, Page, Playwright
 
-from miv.clinic.findings.referral import ReferralRule
-from miv.clinic.findings.result import Result, review_record
-from miv.clinic.review.briefs import model_briefs
-from miv.clinic.review.page import write_review
+from flows.steps.paging import publish_with_page
+from miv.clinic.cases.flags import Flags
+from miv.clinic.cases.proposals import Doubts, Proposal, Terms
+from miv.clinic.cases.result import Result
+from storage.tables.columns import QUALITY, optional
+from storage.tables.examinations import examinations_in
 
 Truth = Callable[[str, int], str]
 """Maps a detection's id, and a position among its boxes, to a polyp, or to "" for a false box."""
@@ -45,18 +48,39 @@ def chromium(playwright: Playwright) -> Browser:
     return playwright.chromium.launch(executable_path=program)
 
 
-def open_review(
-    browser: Browser,
-    folder: Path,
+def made_count(
+    patient: str,
     frames: pd.DataFrame,
-    polyps: pd.DataFrame,
-    likeness: pd.DataFrame,
+    p_polyp: Sequence[float],
+    links: pd.DataFrame,
+    terms: Terms,
+    *,
+    is_formed: bool = True,
+) -> tuple[Flags, Proposal]:
+    """Make an examination and its count to order, from rows with detection_id and group_id.
+
+    links: detection_a, detection_b and likeness
+    """
+    rows = frames.drop(columns=["group_id", QUALITY], errors="ignore")
+    listed = rows.astype(str) if len(rows) else rows.reindex([-1]).assign(patient_id=patient)
+    ((heading, _),) = examinations_in(listed)
+    flags = Flags(heading, rows, listed, is_formed)
+    boxes = frames[["detection_id", "group_id"]].assign(
+        p_polyp=np.array(p_polyp, float)[frames["group_id"].to_numpy(int) - 1],
+        **{QUALITY: optional(frames, QUALITY, 0.0)},
+    )
+    pairs = links.assign(probability=links["likeness"])
+    return flags, Proposal(boxes.set_axis(flags.numbers), pairs, terms, Doubts())
+
+
+def open_review(
+    browser: Browser, folder: Path, counted: Iterable[tuple[Flags, Proposal]]
 ) -> tuple[Page, Result]:
-    """Write the review page of a count's tables into `folder`, and open it at 1366 × 768."""
-    counts = frames[["patient_id"]].drop_duplicates().assign(unfamiliar=False)
-    record = {"result_id": "r", "matcher": "", "matcher_name": "", "formed_detections": True}
-    result = Result.of(record | review_record(counts, polyps, frames, ReferralRule()), frames)
-    write_review(path := folder / "review.html", result, model_briefs(result, likeness))
+    """Write a result of these counts within `folder`, and open its page at 1366 × 768."""
+    result = Result.open(folder / "result", create=True)
+    result.add(counted)
+    publish_with_page(result)
+    path = result.folder / "review.html"
     page = browser.new_page(viewport={"width": 1366, "height": 768})
     page.add_init_script(_NO_WAITING)
     page.goto(path.as_uri(), timeout=0)

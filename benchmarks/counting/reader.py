@@ -21,23 +21,27 @@ from playwright.sync_api import Browser, sync_playwright
 from benchmarks.counting.player import Player, Truth, chromium, open_review
 from benchmarks.counting.sources import Bench
 from flows.matching.examples import examples_of
-from flows.matching.tables import CountTables
+from flows.matching.proposing import proposal_of
+from miv.clinic.cases.flags import Flags
+from miv.clinic.cases.proposals import Proposal, Terms
 from miv.clinic.counting.threads import one_thread
-from miv.clinic.findings.decisions import read_decisions
+from miv.clinic.findings.examination import DISMISSED, Examination
 from miv.clinic.findings.readings import Reading
-from miv.clinic.findings.result import DISMISSED, Examination
 from miv.simulation.recordings import FALSE, Recording, Simulator
 from miv.simulation.sites import at_site
 from storage.files.identity import hash_file
 from storage.frames.boxes import CORNERS
 from storage.tables.boxes import rows_by_label
 from storage.tables.columns import SECONDS
+from storage.tables.examinations import Heading
 
 SEED = 12  # The page's rules were chosen on the recordings of seed 1.
 ALARMS = (30, 130)  # For a patient. The second gives about 300 boxes.
 _PATIENTS_WITH = np.array([263, 204, 113, 77, 97])  # One to five polyps, in the paper's cohort.
 _BRIEF = 0.25
 _ANSWERS = ["groups", "sheet", "pairs", "cuts", "signatures"]
+
+Counted = list[tuple[Flags, Proposal]]
 
 
 def _flagged(bench: Bench) -> pd.DataFrame:
@@ -56,14 +60,14 @@ def _flagged(bench: Bench) -> pd.DataFrame:
     return rows.assign(frame_hash=[hash_file(Path(path)) for path in rows["path"]])
 
 
-def counted(bench: Bench, folder: Path, alarms: int, patients: int, seed: int) -> CountTables:
+def counted(bench: Bench, folder: Path, alarms: int, patients: int, seed: int) -> Counted:
     """Simulate and count recordings. Their rows keep the truth in the column `polyp`."""
     rows, rng = _flagged(bench), np.random.default_rng([seed, alarms])
     examples, matcher = examples_of(rows, bench.embed(rows)), bench.built_in
     simulator = Simulator(examples.boxes, examples.polyp, rng)
     found = [simulator.scenes(own) for own in rows_by_label(examples.patient)]
     scenes, runs = ([one for own in found for one in own[kind]] for kind in (0, 1))
-    tables = []
+    each = []
     for patient in (f"p{number}" for number in range(patients)):
         polyps = 1 + rng.choice(len(_PATIENTS_WITH), p=_PATIENTS_WITH / _PATIENTS_WITH.sum())
         true = [scenes[at] for at in rng.permutation(len(scenes))[:polyps]]
@@ -73,8 +77,9 @@ def counted(bench: Bench, folder: Path, alarms: int, patients: int, seed: int) -
         with one_thread():
             count = matcher.grouper.count(boxes, embeddings, matcher.hidden_share(None))
         frames = _table(recording, folder).assign(patient_id=patient)
-        tables.append(CountTables.of(patient, frames, boxes, count, matcher.grouper.rule.limit))
-    return CountTables.join(tables)
+        flags, terms = Flags(Heading(patient), frames, frames), Terms(matcher="")
+        each.append((flags, proposal_of(flags, count, matcher.grouper.rule.limit, terms)))
+    return each
 
 
 def _table(recording: Recording, folder: Path) -> pd.DataFrame:
@@ -94,19 +99,20 @@ def _table(recording: Recording, folder: Path) -> pd.DataFrame:
     return pd.DataFrame(columns | dict(zip(CORNERS, boxes.corners.T, strict=True)))
 
 
-def played(browser: Browser, tables: CountTables, folder: Path) -> pd.DataFrame:
+def played(browser: Browser, each: Counted, folder: Path) -> pd.DataFrame:
     """Sign every patient on the review page, and return a row for each."""
-    page, result = open_review(browser, folder, tables.frames, tables.polyps, tables.likeness)
-    players = {name: Player(page, _truth(own)) for name, own in result.examinations.items()}
+    page, result = open_review(browser, folder, each)
+    examinations = {case.heading.patient_id: case.examination() for case in result.cases()}
+    players = {name: Player(page, _truth(own)) for name, own in examinations.items()}
     with page.expect_download(timeout=0) as download:
         for player in players.values():
             player.sign()
             page.keyboard.press("Enter")  # The next patient, and after the last the download.
     file = json.loads(download.value.path().read_text(encoding="utf-8"))
     page.close()
-    signed = read_decisions({"the download": file}, result).reviews[0].signed()
+    signed = {one["patient_id"]: Reading(**one) for one in file["patients"] if one["signed"]}
     return pd.DataFrame(
-        dict(_scores(own, players[name], signed[name])) for name, own in result.examinations.items()
+        dict(_scores(own, players[name], signed[name])) for name, own in examinations.items()
     ).fillna(0)
 
 

@@ -23,8 +23,7 @@ import pandas as pd
 import yaml
 
 from benchmarks.faults.victims import Ended, preload, run_victim, write_tiny_encoder
-from flows.steps.reviewing import open_result
-from miv.clinic.findings.readings import Reading, Review
+from miv.clinic.cases.result import Result
 from miv.simulation.generated.cohorts import write_cohort, write_detections
 from storage import FeatureStore
 from storage.files.formats import write_record
@@ -185,18 +184,15 @@ def _study(folder: Path) -> None:
 
 def sign_patients(folder: Path, patients: int, into: Path) -> Path:
     """Write a reader's decisions that sign the first patients, with a polyp for each detection."""
-    result = open_result(folder)
     readings = [
-        Reading(
-            patient_id=own.patient_id,
-            polyps=tuple(own.polyp_of([own.whole(name)]) for name in own.detections),
-            signed=True,
-            signed_at="2026-01-01T12:00:00+00:00",
-        )
-        for own in list(result.examinations.values())[:patients]
+        own.reading_of(
+            (own.polyp_of([own.whole(name)]) for name in own.detections), ()
+        ).model_dump()
+        | {"signed": True, "signed_at": "2026-01-01T12:00:00+00:00"}
+        for own in (case.examination() for case in Result.open(folder).cases()[:patients])
     ]
-    review = json.loads(Review(reader="Reader 1", patients=tuple(readings)).model_dump_json())
-    write_record("decisions", path := into / f"{patients}.json", review | {"result_id": result.id})
+    review = {"result_id": "", "reader": "Reader 1", "patients": readings}
+    write_record("decisions", path := into / f"{patients}.json", review)
     return path
 
 

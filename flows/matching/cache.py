@@ -1,4 +1,4 @@
-"""The embeddings that a result keeps, so that counting the same frames again encodes nothing.
+"""The embeddings that a run has at hand, so that no picture is encoded twice.
 
 They are patient data, and so lie in the result's folder and nowhere else. Each batch is saved there
 as soon as it is encoded, so that a killed run loses only what it was working on.
@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,12 @@ import numpy as np
 
 from storage.errors import InputError
 from storage.files.access import make_file
-from storage.files.bundles import read_bundle, write_bundle
 from storage.files.identity import fingerprint
 from storage.migrations.names import encoder_names
+from storage.migrations.results import carried_embeddings
+from storage.store.examinations import read_embeddings
 from storage.workspace.outputs import part_file, parts_of
 
-CACHE_FILE, _KIND = "embeddings.safetensors", "embeddings"
 _FLOAT = "<f4"
 
 
@@ -34,17 +35,24 @@ class EmbeddingCache:
     """The encoder's record."""
     earlier: dict[str, np.ndarray] = field(default_factory=dict)
     used: dict[str, np.ndarray] = field(default_factory=dict)
-    """Those of this run's input. Only they are written, so a result holds no one else's data."""
+    """Those of this run's input."""
     part: Path | None = None
     """The file that new embeddings are appended to, a line of JSON each."""
+    _read_parts: list[Path] = field(default_factory=list)
 
-    def load(self, result: Path) -> None:
-        """Work in this result, and take over its embeddings that are whole and this encoder's."""
-        self.part = part_file(result, uuid.uuid4().hex)
+    def load(self, result: Path, cases: Iterable[Path] = ()) -> None:
+        """Work in this result. Take over what stopped runs and these cases' folders hold."""
+        self.part = self.part or part_file(result, uuid.uuid4().hex)
+        self._read_parts = parts_of(result)
         names = encoder_names(self.encoder)
-        for encoder, picture, embedding in _saved_in(result):
-            if encoder in names:
-                self.earlier[picture] = embedding
+        for encoder, embeddings in chain(map(_saved_in, cases), _saved_so_far(self._read_parts)):
+            self.earlier |= embeddings if encoder in names else {}
+
+    def clear(self) -> None:
+        """Let go of all embeddings, and remove the parts. Those that are to last must be stored."""
+        for part in filter(None, (self.part, *self._read_parts)):
+            part.unlink(missing_ok=True)
+        self.earlier, self.used, self._read_parts = {}, {}, []
 
     def add(self, pictures: Sequence[str], embeddings: np.ndarray) -> None:
         """Take a batch of new embeddings: (picture, width)."""
@@ -57,31 +65,27 @@ class EmbeddingCache:
                     values = base64.b64encode(embedding.tobytes()).decode()
                     print(json.dumps([name, picture, values]), file=file)
 
-    def keep(self, pictures: Iterable[str]) -> None:
-        """Carry these pictures' earlier embeddings over, whether or not this run reads them."""
-        self.used |= {name: self.earlier[name] for name in pictures if name in self.earlier}
-
     def missing(self, pictures: Collection[str]) -> list[str]:
         """Note that these pictures are needed, and return those that must still be encoded."""
-        self.keep(pictures)
+        self.used |= {name: self.earlier[name] for name in pictures if name in self.earlier}
         return [name for name in pictures if name not in self.used]
 
-    def save(self, folder: Path) -> None:
-        """Write all of this run's embeddings as one file, into the result's draft."""
-        if self.used:
-            record = {"encoder": fingerprint(self.encoder), "pictures": list(self.used)}
-            values = np.stack(list(self.used.values()))
-            write_bundle(_KIND, folder / CACHE_FILE, {"embedding": values}, record)
+
+_Saved = tuple[str, dict[str, np.ndarray]]
+"""An encoder's fingerprint, and embeddings by their pictures."""
 
 
-def _saved_in(result: Path) -> Iterator[tuple[str, str, np.ndarray]]:
-    """Yield the encoder's fingerprint, the picture and the values of each undamaged embedding."""
+def _saved_in(case: Path) -> _Saved:
+    """Return a case's embeddings. If they are missing or damaged, they are encoded again."""
     with suppress(InputError):
-        arrays, record = read_bundle(_KIND, result / CACHE_FILE)
-        for picture, embedding in zip(record["pictures"], arrays["embedding"], strict=True):
-            yield record["encoder"], picture, embedding
-    for part in parts_of(result):
+        stored = read_embeddings(case)
+        return fingerprint(stored.encoder), stored.by_picture()
+    return carried_embeddings(case)
+
+
+def _saved_so_far(parts: Iterable[Path]) -> Iterator[_Saved]:
+    for part in parts:
         # A kill may cut the last line off, and another run may finish and remove the file.
         with suppress(ValueError, FileNotFoundError), part.open("rb") as lines:
             for encoder, picture, values in map(json.loads, lines):
-                yield encoder, picture, np.frombuffer(base64.b64decode(values), _FLOAT)
+                yield encoder, {picture: np.frombuffer(base64.b64decode(values), _FLOAT)}

@@ -1,17 +1,20 @@
 """The matcher: an encoder, a head and thresholds, usable offline and without a workspace."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
 from flows.matching.parts import MatcherParts
-from flows.matching.tables import CountTables
+from miv.clinic.cases.flags import Flags, flags_in
+from miv.clinic.cases.proposals import Proposal
+from miv.clinic.cases.tables import CountTables
+from miv.clinic.findings.referral import ReferralRule
 from miv.verification.heads.scoring import score_bag
 from storage.errors import InputError
-from storage.tables.frame_table import FrameTable, read_detections
+from storage.tables.frame_table import read_detections
 from storage.wording import plural, some
 
 
@@ -77,36 +80,24 @@ class Matcher:
         share = self._parts.hidden_share(hidden_share)
         listed = read_detections(detections, exact_ids=exact_ids, min_confidence=min_confidence)
         checked = listed.hashed(skip_unreadable=skip_unreadable)
+        each, rule = list(flags_in(checked)), ReferralRule()
         with self._counting:
             try:
-                tables = self._parts.count(checked, share)
+                counted = [(flags, self._parts.count(flags, share, rule)) for flags in each]
             finally:  # A matcher may live long, and must not hold on to patients.
-                self._parts.cache.used.clear()
-        return identification(self._parts, checked, tables)
+                self._parts.cache.clear()
+        tables = CountTables.join([CountTables.of(*one) for one in counted], checked.listed.index)
+        warnings = (*count_warnings(self._parts, counted), *checked.notices)
+        return Identification(**tables._asdict(), warnings=warnings)
 
 
-def identification(parts: MatcherParts, checked: FrameTable, tables: CountTables) -> Identification:
-    """Lay a count out as the user gets it."""
-    found, given = tables.frames, checked.listed
-    boxes = given.rename(columns={"group_id": "input_group_id"})
-    if not checked.has_ids:
-        boxes = boxes.assign(detection_id=found["detection_id"].reindex(given.index, fill_value=""))
-    return Identification(
-        tables.pairs,
-        tables.groups,
-        tables.counts,
-        _warnings(parts, checked, tables.counts),
-        boxes.assign(group_id=found["group_id"].astype("Int64")).reset_index(drop=True),
-        tables.polyps,
-    )
-
-
-def _warnings(parts: MatcherParts, checked: FrameTable, counts: pd.DataFrame) -> tuple[str, ...]:
+def count_warnings(parts: MatcherParts, counted: Sequence[tuple[Flags, Proposal]]) -> list[str]:
+    """Return what the user should know about these counts, and about their matcher."""
     warnings = []
-    if far := counts.loc[counts["unfamiliar"], "patient_id"].tolist():
+    if far := [str(flags.heading) for flags, proposal in counted if proposal.doubts.unfamiliar]:
         warnings.append(
-            f"The frames of {len(far):,} of {plural(len(counts), 'patient')} ({some(far, 5)}) "
+            f"The frames of {len(far):,} of {plural(len(counted), 'patient')} ({some(far, 5)}) "
             "look unlike those that the matcher was made from, so the count is less sure. For a "
             "new site or capsule, run `miv calibrate`."
         )
-    return (*warnings, *parts.description.warnings, *checked.notices)
+    return [*warnings, *parts.description.warnings]

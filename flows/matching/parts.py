@@ -16,17 +16,19 @@ from features.settings import EncoderSpec
 from features.weights import Hub
 from flows.matching.cache import EmbeddingCache
 from flows.matching.description import Description
+from flows.matching.proposing import proposal_of
 from flows.matching.published import BUILT_IN, graph_cache, published_weights
-from flows.matching.tables import CountTables
 from flows.runtime.progress import progress_bar, warn
+from miv.clinic.cases.flags import Flags
+from miv.clinic.cases.proposals import Proposal, Terms
 from miv.clinic.counting.grouper import Grouper, needed_rows
 from miv.clinic.counting.rule import check_share
 from miv.clinic.counting.site import Site
 from miv.clinic.counting.threads import one_thread
+from miv.clinic.findings.referral import ReferralRule
 from miv.verification.heads.loading import load_head
 from storage.frames.sources import Frame
 from storage.tables.boxes import Boxes
-from storage.tables.frame_table import FrameTable
 from storage.tables.pictures import picture_hashes, pictures_of
 from storage.workspace.matchers import MatcherFiles
 
@@ -112,15 +114,12 @@ class MatcherParts:
         return values.repeat(1, self.spec.views).to(self._device)
 
     def count(
-        self, checked: FrameTable, share: float, advance: Advance = lambda done: None
-    ) -> CountTables:
-        """Count each patient's polyps. Patients are encoded and scored separately."""
-        rows, tables = checked.frames.groupby("patient_id").indices, []
-        self.cache.keep(picture_hashes(checked.frames, self.spec.view).ravel())
-        for patient in checked.patients:
-            boxes = Boxes.of(frames := checked.frames.iloc[rows.get(patient, [])])
-            embeddings = self.embed_rows(frames, needed_rows(boxes), advance)
-            with one_thread():
-                count = self.grouper.count(boxes, embeddings, share)
-            tables.append(CountTables.of(patient, frames, boxes, count, self.grouper.rule.limit))
-        return CountTables.join(tables)
+        self, flags: Flags, share: float, rule: ReferralRule, advance: Advance = lambda done: None
+    ) -> Proposal:
+        """Encode and count one examination."""
+        boxes = Boxes.of(flags.rows)
+        embeddings = self.embed_rows(flags.rows, needed_rows(boxes), advance)
+        with one_thread():
+            count = self.grouper.count(boxes, embeddings, share)
+        terms = Terms(matcher=self.files.identity, matcher_name=self.description.study, rule=rule)
+        return proposal_of(flags, count, self.grouper.rule.limit, terms)

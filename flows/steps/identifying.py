@@ -1,21 +1,29 @@
-"""The steps of `identify`: count each patient, and write the tables and the review page."""
+"""The steps of `identify` and `intake`: count examinations into a result, and write its page."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from flows.matching.matcher import Identification, identification
+import numpy as np
+import pandas as pd
+
+from flows.matching.matcher import count_warnings
 from flows.matching.parts import MatcherParts
-from flows.matching.tables import CountTables
+from flows.matching.published import BUILT_IN
 from flows.runtime.progress import progress_bar, tell, warn
+from flows.steps.paging import publish_with_page
+from miv.clinic.cases.case import Case
+from miv.clinic.cases.flags import Flags, flags_in
+from miv.clinic.cases.proposals import Proposal
+from miv.clinic.cases.result import Result
+from miv.clinic.cases.tables import CountTables
+from miv.clinic.counting.grouper import needed_rows
 from miv.clinic.findings.referral import ReferralRule
-from miv.clinic.findings.result import Result, review_record
-from miv.clinic.review.briefs import model_briefs
-from miv.clinic.review.page import write_review
-from storage.files.identity import fingerprint
-from storage.frames.boxes import CORNERS
-from storage.tables.columns import DETECTION_KEYS
+from storage.files.access import make_folder
+from storage.store.examinations import EMBEDDINGS_FILE, write_embeddings
+from storage.tables.boxes import Boxes
 from storage.tables.frame_table import FrameTable
-from storage.tables.spreadsheets import write_table
-from storage.workspace.outputs import replacing_output
+from storage.wording import examinations
+from storage.workspace.outputs import scratch_folder
 
 
 def identify_into(
@@ -27,39 +35,80 @@ def identify_into(
     device: str,
     skip_unreadable: bool,
     referral: ReferralRule,
-) -> Identification:
-    """Count each patient's polyps, replace `folder` with the result, and give its warnings."""
+) -> pd.DataFrame:
+    """Make the result in `folder` match the table, give the warnings, and return its counts."""
     parts = MatcherParts(matcher, device)
     share = parts.hidden_share(hidden_share)
     checked = table.hashed(skip_unreadable=skip_unreadable)
-    parts.cache.load(folder)
-    with progress_bar("Encoding and matching", len(checked.frames)) as bar:
-        tables = parts.count(checked, share, bar.advance)
-    found = identification(parts, checked, tables)
-    record = {
-        "result_id": fingerprint(_content(tables), parts.files.identity, share, referral),
-        "matcher": parts.files.identity,
-        "matcher_name": parts.description.study,
-        "warnings": found.warnings,
-        "formed_detections": not checked.has_ids,
-        **review_record(tables.counts, tables.polyps, found.boxes, referral),
-    }
-    result = Result.of(record, tables.frames)
-    briefs = model_briefs(result, tables.likeness)
-    with replacing_output("result", folder, record, tell=tell) as draft:
-        for name in ("pairs", "boxes", "groups", "polyps", "counts"):
-            write_table(getattr(found, name), draft / f"{name}.csv")
-        # apply-review reads this, since a spreadsheet may alter the CSV files by re-saving them.
-        tables.frames.to_parquet(draft / "frames.parquet", index=False)
-        parts.cache.save(draft)
-        faults = write_review(draft / "review.html", result, briefs)
-    for warning in (*found.warnings, *faults):
+    result, each = Result.open(folder, create=True, tell=tell), list(flags_in(checked))
+    earlier = [case for case in result.cases() if case.record.is_listed]
+    parts.cache.load(folder, [case.folder for case in earlier])  # A corrected id costs no encoding.
+    cases, warnings = count_into(result, each, parts, share, referral)
+    gone = [case for case in earlier if case.key not in {one.key for one in cases}]
+    result.take_out(case.key for case in gone)
+    counted = [CountTables.of(own, case.proposal()) for own, case in zip(each, cases, strict=True)]
+    tables = CountTables.join(counted, checked.listed.index)
+    faults = publish_with_page(result, boxes=tables.boxes)
+    if gone:
+        warnings.append(
+            f"The table lacks {examinations([case.heading for case in gone])} that the result "
+            "had. They have left its tables and its page. Any review of them is kept, until "
+            "`miv forget --result` erases it."
+        )
+    for warning in (*warnings, *checked.notices, *faults):
         warn(warning)
-    return found
+    return tables.counts
 
 
-def _content(tables: CountTables) -> str:
-    """Return all that a reader's decisions refer to. Paths are left out, so files may move."""
-    columns = [*DETECTION_KEYS, "group_id", "frame_hash", "camera", *CORNERS]
-    boxes = tables.frames.reset_index(drop=True).reindex(columns=columns)
-    return boxes.to_csv() + tables.counts["patient_id"].to_csv()
+def count_into(
+    result: Result, each: Sequence[Flags], parts: MatcherParts, share: float, rule: ReferralRule
+) -> tuple[list[Case], list[str]]:
+    """Count examinations, and store them with their embeddings. Return also what to warn of.
+
+    No picture is encoded that their cases hold already. `Result.publish` then lists them.
+    """
+    before = [result.find(flags.heading) for flags in each]
+    parts.cache.load(result.folder, [case.folder for case in before if case])
+    with progress_bar("Encoding and matching", sum(len(flags.rows) for flags in each)) as bar:
+        counted = [(flags, parts.count(flags, share, rule, bar.advance)) for flags in each]
+    for flags, proposal in counted:
+        _store_embeddings(result, flags, proposal, parts)
+    cases = result.add(counted)
+    parts.cache.clear()
+    return cases, [*count_warnings(parts, counted), *_review_warnings(before, cases)]
+
+
+def _store_embeddings(
+    result: Result, flags: Flags, proposal: Proposal, parts: MatcherParts
+) -> None:
+    """Keep the rows that counting has read. `box_number` joins them to the case's labels."""
+    groups = proposal.boxes.loc[flags.numbers, ["detection_id", "group_id"]]
+    rows = flags.rows.assign(box_number=flags.numbers, **groups.set_axis(flags.rows.index))
+    rows = rows.iloc[needed_rows(Boxes.of(flags.rows))]
+    values = parts.embed_rows(rows, np.arange(len(rows))).cpu().numpy()
+    matcher = None if parts.files.folder == BUILT_IN else parts.files.folder
+    with scratch_folder(result.folder) as draft:
+        write_embeddings(draft, rows, values, parts.cache.encoder, matcher=matcher)
+        make_folder(folder := result.folder_of(flags.heading))
+        (draft / EMBEDDINGS_FILE).replace(folder / EMBEDDINGS_FILE)
+
+
+def _review_warnings(before: Sequence[Case | None], cases: Sequence[Case]) -> Iterator[str]:
+    known = [(old, new) for old, new in zip(before, cases, strict=True) if old]
+    changed = [(old, new) for old, new in known if not new.is_present(old.groups_id)]
+    if reviewed := [new.heading for old, new in changed if old.sittings]:
+        yield (
+            f"The boxes have changed in {examinations(reviewed)} under review. The earlier review "
+            "and any finding are kept, but no longer count. Review the new boxes."
+        )
+    if unread := [new.heading for old, new in changed if not old.sittings]:
+        yield (
+            f"The boxes have changed in {examinations(unread)}. Answers in an earlier review.html "
+            "can still be applied and kept, but give no finding."
+        )
+    recounted = [new for old, new in known if old.record.latest != new.record.latest]
+    if kept := [case.heading for case in recounted if case.newer_groups(case.groups_id)]:
+        yield (
+            f"The groups stay as they were in {examinations(kept)} under review. The review page "
+            "offers the new ones."
+        )

@@ -1,155 +1,111 @@
-"""`miv apply-review`: write findings, corrected counts and a cohort from readers' decisions."""
+"""`miv apply-review`: record readers' decisions in their result, and write tables of them."""
 
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
 
 from flows.runtime.progress import tell
+from miv.clinic.cases.case import Case
+from miv.clinic.cases.changes import kept_pictures
+from miv.clinic.cases.decisions import Decisions
+from miv.clinic.cases.publishing import result_id
+from miv.clinic.cases.result import Result
 from miv.clinic.findings.agreement import Agreement, measure_agreement
-from miv.clinic.findings.amendments import (
-    amendments,
-    held_reviews,
-    named_patients,
-    reviewed_record,
-    signatures_in,
-)
-from miv.clinic.findings.decisions import Decisions, read_decisions
-from miv.clinic.findings.fhir import exam_day, finding_bundle
-from miv.clinic.findings.finding import Finding, describe_finding
-from miv.clinic.findings.outcomes import Outcome, decide
-from miv.clinic.findings.printed.page import finding_name, with_pictures_of, write_finding
-from miv.clinic.findings.printed.pdf import finding_pdf
-from miv.clinic.findings.readings import Review
-from miv.clinic.findings.result import Result
+from miv.clinic.findings.finding import describe_finding
+from miv.clinic.findings.forms import FINDINGS, NO_PICTURE, PLACES, Forms, finding_forms
+from miv.clinic.findings.outcomes import Outcome, counting_signatures
+from miv.clinic.findings.printed.page import with_pictures_of
+from miv.clinic.findings.readings import Work, identity
 from miv.clinic.findings.tables import Tables, tabulate
-from miv.clinic.review.disputes import dispute_briefs
+from miv.clinic.review.disputes import dispute_brief
 from miv.clinic.review.page import write_review
-from storage.errors import DamagedError, InputError, refuse
+from storage.errors import InputError
 from storage.files.atomic import write_file
-from storage.files.formats import read_record
 from storage.files.identity import hash_file
 from storage.files.updates import listed_files
-from storage.migrations.results import current_result
 from storage.tables.spreadsheets import write_table
-from storage.wording import plural
-from storage.workspace.outputs import (
-    FRAMES,
-    RECORD,
-    check_output,
-    earlier_result,
-    pictures_in,
-    reading_output,
-    replacing_output,
-)
+from storage.wording import examinations, plural, some
+from storage.workspace.outputs import RECORD, check_output, pictures_in, replacing_output
 
 COHORT = "cohort.csv"
-FINDINGS = "findings"
 DISAGREEMENTS = "disagreements.html"
-PDFS = f"{FINDINGS}/pdf"
-BUNDLES = f"{FINDINGS}/fhir"
 _KIND = "reviewed result"
 
-_RECOUNT = "and run `miv identify` and this again. The decisions still apply."
-_NO_FONT = (
-    "No font on this machine has all the characters in the findings of {}, so the PDFs give their "
-    "Unicode numbers. Install a font that has them, such as Noto Sans CJK, and run this again."
-)
-_SEVERAL = (
-    "The table gives several values of accession or exam_date for {}, so the findings have "
-    f"neither. Give each patient one, {_RECOUNT}"
-)
-_NO_DATE = (
-    "The FHIR bundles of {} have no date of examination. Write exam_date with the year first, "
-    f"as 2026-03-31, {_RECOUNT}"
-)
+Works = Mapping[str, Sequence[Work]]
+"""By `Case.key`, from the oldest on."""
 
 
 @dataclass(frozen=True)
 class Reviewed:
-    """What `apply_review` wrote, and what the user should be told."""
+    """What the reviews amount to, and what the user should be told."""
 
     tables: Tables
     agreement: Agreement | None
     warnings: list[str]
 
 
-def apply_review(decisions: Sequence[Path], result: Path, out: Path) -> Reviewed:
-    """Apply decisions files to the `identify` result that they were made for, and write `out`."""
-    folder, found = check_output(_KIND, out), open_result(result)
-    files = _read_files(decisions)
-    _refuse_outdated(files, result, found)
-    decided = read_decisions(files, found)
-    outcomes = list(decide(found, decided))
-    tables = tabulate(found, outcomes)
-    agreement = measure_agreement(found, *decided.reviews) if len(decided.reviews) == 2 else None
-    record = reviewed_record(found, decided)
-    with replacing_output(_KIND, folder, record, lasting=[FINDINGS], tell=tell) as draft:
-        held = _held_reviews(folder, found)
-        amended = amendments(held, found, decided, where=str(folder))
+def apply_review(files: Sequence[Path], folder: Path, out: Path | None = None) -> Reviewed:
+    """Record decisions files in their result, which issues the findings.
+
+    `out` gets the findings and tables of these files and of those that it was given before.
+    With no files, it gets those of all that the result holds.
+    """
+    target = check_output(_KIND, out) if out else None
+    result = Result.open(folder, tell=tell)
+    decisions = Decisions(result.cases())
+    if target and (target / RECORD).exists():
+        decisions.read_reviewed(target / RECORD)
+    held = {key: list(own) for key, own in decisions.works.items()}
+    for file in files:
+        decisions.read_file(file)
+    cases = _record(result, decisions)
+    if not cases:
+        raise InputError(f"{result.folder} has no examination yet.")
+    given = _given(decisions) if target and files else {case.key: case.works() for case in cases}
+    outcomes = [case.outcome(given.get(case.key, ())) for case in cases]
+    tables, agreement = tabulate(outcomes), measure_agreement(outcomes)
+    warnings = list(_notices(cases, outcomes, decisions, is_exported=bool(target)))
+    if not target:
+        issued = [case.finding.lacks if case.finding else () for case in cases]
+        return Reviewed(tables, agreement, [*warnings, *_lacking(cases, issued)])
+    works = [work.model_dump(mode="json") for own in given.values() for work in own]
+    record = {"result_id": result_id(cases), "works": works}
+    with replacing_output(_KIND, target, record, lasting=[FINDINGS], tell=tell) as draft:
+        before = [case.outcome(_in_order(held.get(case.key, ()))) for case in cases]
         _write_tables(draft, tables, agreement)
-        unchanged = _unchanged(held, decided)
-        faults, remarks = _write_findings(draft, folder, found, outcomes, unchanged)
-        faults += _write_disagreements(draft, folder, found, outcomes, decided, held)
-        if amended:
-            copy = _keep_record(folder)
-            amended = [f"{change} The earlier record is kept as {copy}." for change in amended]
-    return Reviewed(tables, agreement, [*amended, *_notices(outcomes, decided, faults), *remarks])
+        lacks = list(map(_Export(draft, target).write_finding, cases, outcomes, before))
+        warnings += _lacking(cases, lacks)
+        warnings += _write_disagreements(draft, target, cases, given, outcomes, before)
+        warnings = [*_amended(target, cases, held, given), *warnings]
+    return Reviewed(tables, agreement, warnings)
 
 
-def open_result(folder: Path) -> Result:
-    """Read what `identify` wrote to this folder."""
-    with reading_output(folder):
-        record = read_record("result", folder / RECORD)
-        try:
-            return Result.of(*current_result(record, pd.read_parquet(folder / FRAMES)))
-        except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
-            raise DamagedError(
-                f"{folder} is damaged ({error}). Run `miv identify` again."
-            ) from None
+def _record(result: Result, decisions: Decisions) -> list[Case]:
+    """Store the work. Return the cases that are listed, or that have a review."""
+    for (key, mistyped), name in decisions.renamed.items():
+        if not result.case(key).sitting(name):
+            result.rename(key, mistyped, name)
+    given = _given(decisions)
+    for case in decisions.cases:
+        if case.key in given or (case.finding and case.finding.lacks):
+            result.take(case.key, given.get(case.key, ()))
+    result.publish()
+    return [case for case in result.cases() if case.record.is_listed or case.sittings]
 
 
-def _read_files(paths: Sequence[Path]) -> dict[str, dict[str, Any]]:
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise InputError("The same decisions file is given twice. Give each reader's file once.")
-    try:
-        return {str(path): read_record("decisions", path) for path in paths}
-    except DamagedError as error:
-        raise DamagedError(f"{error} Give the file as the review page downloads it.") from None
+def _given(decisions: Decisions) -> dict[str, list[Work]]:
+    names = {(key, identity(old)): name for (key, old), name in decisions.renamed.items()}
+    return {
+        key: _in_order([work.by(names.get((key, work.who), work.reader)) for work in own])
+        for key, own in decisions.works.items()
+    }
 
 
-def _refuse_outdated(files: Mapping[str, Mapping[str, Any]], folder: Path, result: Result) -> None:
-    """Say where an earlier result lies. It is not used unasked, since it may have been wrong."""
-    for source, record in files.items():
-        made_for = record.get("result_id")
-        if made_for != result.id and (earlier := earlier_result(folder, made_for)):
-            raise InputError(
-                f"{source} belongs to a result that `miv identify` has since replaced. If that "
-                f"result still holds, pass --result {earlier}. If not, review the new one."
-            )
-
-
-def _held_reviews(folder: Path, result: Result) -> list[Review]:
-    if not (folder / RECORD).exists():
-        return []
-    return held_reviews(read_record(_KIND, folder / RECORD), result, where=str(folder))
-
-
-def _unchanged(held: Sequence[Review], decided: Decisions) -> set[str]:
-    """Return the patients who are signed just as they were."""
-    before, now = signatures_in(held), signatures_in(decided.all_reviews)
-    return {patient for patient in now if now[patient] == before.get(patient)}
-
-
-def _keep_record(folder: Path) -> Path:
-    """Copy the folder's record. The copy is on no list of files, so no later run removes it."""
-    copy = folder / f"replaced-{hash_file(folder / RECORD)[:16]}.json"
-    write_file(copy, (folder / RECORD).read_bytes())
-    return copy
+def _in_order(works: Sequence[Work]) -> list[Work]:
+    """Sort each reader's work by time, without repeats. Readers stay in the order of the files."""
+    readers = list(dict.fromkeys(work.who for work in works))
+    return sorted(dict.fromkeys(works), key=lambda work: (readers.index(work.who), work.moment))
 
 
 def _write_tables(folder: Path, tables: Tables, agreement: Agreement | None) -> None:
@@ -160,83 +116,77 @@ def _write_tables(folder: Path, tables: Tables, agreement: Agreement | None) -> 
         write_table(agreement.patients, folder / "agreement.csv")
 
 
-def _write_findings(
-    draft: Path, folder: Path, result: Result, outcomes: Sequence[Outcome], unchanged: set[str]
-) -> tuple[list[str], list[str]]:
-    """Write the findings. Return why any frame could not be read, and any other warnings.
+@dataclass(frozen=True)
+class _Export:
+    draft: Path
+    folder: Path
 
-    If frames are gone, a finding in `folder` that shows them stays, and cannot be amended. Its PDF
-    then has the pictures of its page.
-    """
-    (draft / FINDINGS).mkdir()
-    faults, poorer = [], []
-    patients: dict[str, list[str]] = {}
-    for number, outcome in enumerate(outcomes, 1):
-        if not outcome.signatures:
-            continue
-        finding, lacking = describe_finding(result, outcome)
-        name = Path(FINDINGS, finding_name(number, finding.patient_id))
-        write_finding(draft / name, finding)
-        earlier = _earlier_finding(folder, name) if lacking else None
-        if earlier and pictures_in(earlier) > pictures_in(draft / name):
-            if finding.patient_id not in unchanged:
-                poorer.append(f"The signed finding {earlier} would lose pictures: {lacking[0]}")
-            shutil.copyfile(earlier, draft / name)
-            finding = with_pictures_of(earlier.read_text("utf-8", "replace"), finding)
-        faults += [] if all(still.picture.uri for still in finding.stills) else lacking
-        for remark in _write_pdf_and_bundle(draft, name.stem, finding):
-            patients.setdefault(remark, []).append(finding.patient_id)
-    refuse(poorer, "Nothing was changed. Put the frames back, or name another --out.")
-    return faults, [remark.format(named_patients(own)) for remark, own in patients.items()]
+    def write_finding(self, case: Case, outcome: Outcome, before: Outcome) -> Sequence[str]:
+        """Write an examination's finding, if it has one, and return what that lacks."""
+        (self.draft / FINDINGS).mkdir(exist_ok=True)
+        if not outcome.has_finding:
+            return ()
+        forms = _forms(case, outcome)
+        page = self._earlier_page(case) if NO_PICTURE in forms.lacks else ""
+        if page and before.key == outcome.key:  # It may have been made before the frames went.
+            finding = describe_finding(outcome, case.record.report_id, 0, kept_pictures(case))
+            forms = finding_forms(with_pictures_of(page, finding))
+        for suffix, content in forms.files.items():
+            (self.draft / PLACES[suffix]).mkdir(exist_ok=True)
+            (self.draft / PLACES[suffix] / f"{case.name}{suffix}").write_bytes(content)
+        return forms.lacks
+
+    def _earlier_page(self, case: Case) -> str:
+        """Return the listed finding with this one's number. The rest of its name may differ."""
+        named = re.compile(rf"{FINDINGS}/{case.record.number:03d}(-.*)?\.html")
+        pages = (self.folder / name for name in listed_files(_KIND, self.folder) or ())
+        found = (p for p in pages if named.fullmatch(p.relative_to(self.folder).as_posix()))
+        return next((page.read_text("utf-8", "replace") for page in found if page.is_file()), "")
 
 
-def _write_pdf_and_bundle(draft: Path, name: str, finding: Finding) -> list[str]:
-    """Write both, and return warnings of what they lack, with `{}` in place of the patients."""
-    pdf = finding_pdf(finding)
-    for place in (PDFS, BUNDLES):
-        (draft / place).mkdir(exist_ok=True)
-    (draft / PDFS / f"{name}.pdf").write_bytes(pdf.content)
-    (draft / BUNDLES / f"{name}.json").write_bytes(finding_bundle(finding, pdf.content))
-    lacks = {
-        _NO_FONT: pdf.spelled,
-        _SEVERAL: finding.doubt,
-        _NO_DATE: finding.exam_date != exam_day(finding),
-    }
-    return [remark for remark, applies in lacks.items() if applies]
+def _forms(case: Case, outcome: Outcome) -> Forms:
+    """Return the version that the result has issued on these signatures, or else make one."""
+    for version in reversed(case.record.versions):
+        if version.key == outcome.key:
+            files = {suffix: case.blobs.get(name) for suffix, name in version.files.items()}
+            return Forms(files, list(version.lacks))
+    return finding_forms(describe_finding(outcome, case.record.report_id, 0, kept_pictures(case)))
 
 
-def _earlier_finding(folder: Path, name: Path) -> Path:
-    """Return the listed finding with this one's number. The rest of its name may differ."""
-    start = re.split("[-.]", name.as_posix())[0]
-    listed = listed_files(_KIND, folder) or ()
-    return folder / next((one for one in listed if re.match(f"{start}[-.]", one)), name)
+def _lacking(cases: Sequence[Case], lacks: Sequence[Sequence[str]]) -> list[str]:
+    def having(remark: str) -> str:
+        return examinations(
+            [c.heading for c, own in zip(cases, lacks, strict=True) if remark in own]
+        )
+
+    remarks = dict.fromkeys(remark for own in lacks for remark in own)
+    return [remark.format(having(remark)) for remark in remarks]
 
 
 def _write_disagreements(
     draft: Path,
     folder: Path,
-    result: Result,
+    cases: Sequence[Case],
+    given: Works,
     outcomes: Sequence[Outcome],
-    decided: Decisions,
-    held: Sequence[Review],
+    before: Sequence[Outcome],
 ) -> list[str]:
-    """Write the page on which disputes are settled, and return why any frame could not be read.
+    """Write the page on which disputes are settled, and warn if it lacks pictures.
 
-    If frames are gone, the pages in `folder` stay, provided that they are on the same two reviews.
+    If frames are gone, the pages in `folder` stay, provided that they are on the same signatures.
     """
-    if not (disputed := [one.reading.patient_id for one in outcomes if one.status == "disputed"]):
+    if not (disputed := [outcome for outcome in outcomes if outcome.status == "disputed"]):
         return []
-    briefs = dispute_briefs(result, decided.reviews, disputed)
-    faults = write_review(draft / DISAGREEMENTS, result, briefs, settles=decided.reviews)
-    is_poorer = faults and pictures_in(*_dispute_pages(folder)) > pictures_in(
-        *_dispute_pages(draft)
-    )
-    if not is_poorer or set(held[:2]) != set(decided.reviews):
-        return faults
-    for page in _dispute_pages(folder):
-        (copy := draft / page.relative_to(folder)).parent.mkdir(exist_ok=True)
-        shutil.copyfile(page, copy)
-    return []
+    signed = [work for case in cases for work in case.counting(given.get(case.key, ()))]
+    page, briefs = draft / DISAGREEMENTS, map(dispute_brief, disputed)
+    if not (faults := write_review(page, result_id(cases), briefs, settles=signed)):
+        return []
+    is_same = [one.key for one in before] == [one.key for one in outcomes]
+    if is_same and pictures_in(*_dispute_pages(folder)) > pictures_in(*_dispute_pages(draft)):
+        for page in _dispute_pages(folder):
+            write_file(draft / page.relative_to(folder), page.read_bytes())
+        return []
+    return [f"{DISAGREEMENTS} lacks {plural(len(faults), 'picture')}. The first: {faults[0]}"]
 
 
 def _dispute_pages(folder: Path) -> list[Path]:
@@ -244,25 +194,60 @@ def _dispute_pages(folder: Path) -> list[Path]:
     return [folder / DISAGREEMENTS, *(page for page in numbered if page.stem.isdigit())]
 
 
-def _notices(outcomes: Sequence[Outcome], decided: Decisions, faults: list[str]) -> Iterator[str]:
-    def named(chosen: list[Outcome]) -> str:
-        return named_patients([outcome.reading.patient_id for outcome in chosen])
+def _amended(folder: Path, cases: Sequence[Case], held: Works, given: Works) -> Iterator[str]:
+    """Say whose signatures are replaced, and keep a copy of the record that has them."""
+    replaced: dict[str, list[object]] = {}
+    for case in cases:
+        now = {work.who: work.stance for work in counting_signatures(given.get(case.key, ()))}
+        for work in counting_signatures(_in_order(held.get(case.key, ()))):
+            if now.get(work.who, work.stance) != work.stance:
+                replaced.setdefault(work.reader or "a reader with no name", []).append(case.heading)
+    for reader, headings in replaced.items():
+        copy = folder / f"replaced-{hash_file(folder / RECORD)[:16]}.json"
+        write_file(
+            copy, (folder / RECORD).read_bytes()
+        )  # It is on no list, so it is never removed.
+        yield (
+            f"These decisions replace what {reader} had signed: {examinations(headings)}. The "
+            f"earlier record is kept as {copy}."
+        )
 
-    if unsigned := [one for one in outcomes if one.status in ("unfinished", "not reviewed")]:
+
+def _notices(
+    cases: Sequence[Case], outcomes: Sequence[Outcome], decisions: Decisions, *, is_exported: bool
+) -> Iterator[str]:
+    both = list(zip(cases, outcomes, strict=True))
+    page = DISAGREEMENTS if is_exported else "`miv review`"
+    readers = {work.who for outcome in outcomes for work in outcome.first_readers}
+    notices = {
+        "Unfinished: {}. To get their findings, sign them in the review page, download again, and "
+        "apply that file.": [case for case, one in both if not one.signatures],
+        f"The readers differ on {{}}, so there is no finding yet. Have it settled in {page}.": [
+            case for case, one in both if one.status == "disputed"
+        ],
+        "Only one of the two readers has signed {}, as the findings show.": [
+            case for case, one in both if len(one.signatures) == 1 and len(readers) == 2
+        ],
+        "A reader has gone on working on {} after signing. The signed finding holds until they "
+        "sign again.": [case for case, one in both if one.has_finding and case.amenders],
+        "The boxes have changed since these decisions on {} were made. They are kept, but give no "
+        "finding. Review the new boxes.": [
+            case
+            for case, _ in both
+            if not all(
+                case.is_present(w.reading.groups_id) for w in decisions.works.get(case.key, ())
+            )
+            and not case.signers
+        ],
+        "The result also holds other signatures on {}, so its own findings differ from these.": [
+            case for case, one in both if one.signatures and one.key != case.outcome().key
+        ],
+    }
+    for notice, named in notices.items():
+        if named:
+            yield notice.format(examinations([case.heading for case in named]))
+    if decisions.unknown:
         yield (
-            f"Unfinished: {named(unsigned)}. To get their findings, sign them in the review page, "
-            "download again, and apply that file."
-        )
-    if disputed := [one for one in outcomes if one.status == "disputed"]:
-        yield (
-            f"The readers differ on {named(disputed)}, so there is no finding yet. Settle it in "
-            f"{DISAGREEMENTS}, and apply its download alone."
-        )
-    once = [one for one in outcomes if len(one.signatures) == 1]
-    if once and len(decided.reviews) == 2:
-        yield f"Only one of the two readers has signed {named(once)}, as the findings show."
-    if faults:
-        yield (
-            f"The pages lack {plural(len(faults), 'picture')}. Put the frames back, and run this "
-            f"again. The first: {faults[0]}"
+            f"The work on {some(sorted(decisions.unknown))} was left out, since the result does "
+            "not have the examination that it was done on."
         )

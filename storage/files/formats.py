@@ -21,9 +21,12 @@ FORMAT_VERSIONS = {
     "fit": 1,
     "study": 2,
     "matcher": 3,
-    "result": 2,
-    "decisions": 2,
-    "reviewed result": 2,
+    "result": 3,
+    "case": 1,
+    "work": 1,
+    "arrival": 1,
+    "decisions": 3,
+    "reviewed result": 3,
     "embeddings": 1,
     "graphs": 1,
     "evaluation": 1,
@@ -44,6 +47,11 @@ class NewerFormatError(InputError):
 def stamped(kind: str, record: Mapping[str, Any]) -> dict[str, Any]:
     """Return the record with its kind and current format version added."""
     return {"format_version": FORMAT_VERSIONS[kind], "kind": kind, **record}
+
+
+def content_of(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a record without what `stamped` adds."""
+    return {name: own for name, own in record.items() if name not in ("format_version", "kind")}
 
 
 def check_format(kind: str, record: Any, where: Place) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def updating_folder(
     *,
     noting: Mapping[str, Any] | None = None,
     lasting: Collection[str] = (),
-    retiring: Collection[str] = (),
+    keeping: Collection[str] = (),
     tell: Callable[[str], None] = lambda message: None,
 ) -> Iterator[Path]:
     """Yield an empty draft, whose files replace our earlier ones if the block raises no error.
@@ -52,7 +52,7 @@ def updating_folder(
 
     noting: more entries for `contents.json`
     lasting: subfolders whose outdated files are set aside, and never deleted
-    retiring: files that are set aside together, even those that equal their successors
+    keeping: listed files that stay as they are, and stay listed, though the draft lacks them
     tell: is told where files were set aside
     """
     finish_update(folder)
@@ -60,7 +60,7 @@ def updating_folder(
     try:
         make_folder(folder / _DRAFT)
         yield folder / _DRAFT
-        _commit(kind, folder, noting or {}, lasting, retiring)
+        _commit(kind, folder, noting or {}, lasting, keeping)
     finally:
         finish_update(folder, tell=tell)
         if is_new:
@@ -104,24 +104,24 @@ def _commit(
     folder: Path,
     noting: Mapping[str, Any],
     lasting: Collection[str],
-    retiring: Collection[str],
+    keeping: Collection[str],
 ) -> None:
-    draft, old = folder / _DRAFT, {}
+    draft, old, kept = folder / _DRAFT, {}, {}
     if (listed := listed_files(kind, folder)) is not None:
+        kept = {name: listed[name] for name in listed if name in keeping}
         old = {name: KEEP if name.split("/")[0] in lasting else listed[name] for name in listed}
+        old = {name: old[name] for name in old if name not in kept}
         old[CONTENTS] = hash_file(folder / CONTENTS)
     new = {name: hash_file(draft / name) for name in _names(draft) if (draft / name).is_file()}
     for name in new:
         flush(draft / name)
-    write_record(kind, draft / CONTENTS, {**noting, "files": new})
+    write_record(kind, draft / CONTENTS, {**noting, "files": kept | new})
     new[CONTENTS] = hash_file(draft / CONTENTS)
     for place in {(folder / name).parent for name in (*old, *new)}:
         if place.is_dir() and not os.access(place, os.W_OK | os.X_OK):
             raise InputError(f"Cannot write {place}: Permission denied. Allow it, and run again.")
     inherit_access(draft, folder)
     aside = next(n for n in count(1) if not os.path.lexists(folder / _ASIDE.format(n)))
-    for hashes in (old, new):
-        hashes |= dict.fromkeys(hashes.keys() & retiring, KEEP)
     write_record("update", folder / _PLAN, {"old": old, "new": new, "aside": aside})
 
 

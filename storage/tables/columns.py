@@ -14,7 +14,8 @@ KEYS = ["patient_id", "polyp_id", "frame"]
 DETECTION_KEYS = ["patient_id", "detection_id", "frame"]
 IDS = ["polyp_id", "detection_id"]
 IS_POLYP = "is_polyp"
-OF_EXAMINATION = ["accession", "exam_date"]
+EXAM_ID = "exam_id"
+OF_EXAMINATION = [EXAM_ID, "exam_date", "accession"]
 NOTES = [
     *("time", "camera", "recording", "segment", "size_mm", "morphology", "confidence", IS_POLYP),
     *OF_EXAMINATION,
@@ -144,10 +145,11 @@ def corners_of(frames: pd.DataFrame) -> np.ndarray:
 
 
 def streams_of(frames: pd.DataFrame) -> pd.Series:
-    """Name each row's run of consecutively numbered frames: its camera, and its video if any."""
+    """Name each row's run of consecutively numbered frames: its examination, camera and video."""
     paths = optional(frames, "path")
     videos = paths.where(paths.isin(list(filter(is_video, paths.unique().tolist()))), "")
-    return optional(frames, "camera").astype(str) + "\n" + videos.astype(str)
+    exams, cameras = (optional(frames, name).astype(str) for name in (EXAM_ID, "camera"))
+    return exams + "\n" + cameras + "\n" + videos.astype(str)
 
 
 def frames_of(frames: pd.DataFrame) -> list[Frame]:

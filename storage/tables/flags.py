@@ -7,20 +7,20 @@ import pandas as pd
 from storage.errors import InputError, Problem, refuse
 from storage.files.s3 import Place
 from storage.tables.boxes import MOST_MISSED
-from storage.tables.columns import optional, read_numbers, streams_of
+from storage.tables.columns import EXAM_ID, optional, read_numbers, streams_of
 from storage.tables.listing import problem_at
 from storage.wording import plural
 
 MAX_BOXES = 50_000
-"""The most boxes of one patient, or if the table gives the detections, the most of those."""
+"""The most boxes of one examination, or if the table gives the detections, the most of those."""
 
 
 def flag_problems(source: Place, frames: pd.DataFrame) -> Iterator[str]:
     """Report patients with too many boxes, and confidences that are on no usual scale."""
-    patients = frames.groupby("patient_id")["detection_id"]
+    patients = frames.groupby([frames["patient_id"], optional(frames, EXAM_ID)])["detection_id"]
     is_given = (frames["detection_id"] != "").any()
     sizes, unit = (patients.nunique(), "detections") if is_given else (patients.size(), "boxes")
-    for patient, size in sizes[sizes > MAX_BOXES].items():
+    for (patient, _), size in sizes[sizes > MAX_BOXES].items():
         yield (
             f"{source}: patient {patient} has {size:,} {unit}, over the limit of {MAX_BOXES:,}. "
             "Set the least sure aside with --min-confidence."
@@ -62,7 +62,8 @@ def lost_sightings(frames: pd.DataFrame, faults: pd.Series) -> Iterator[str]:
     """
     rows = frames.assign(stream=streams_of(frames), why=faults).sort_values("frame", kind="stable")
     is_given = rows["detection_id"] != ""
-    for (patient, detection), own in rows[is_given].groupby(["patient_id", "detection_id"]):
+    given = rows.assign(exam=optional(rows, EXAM_ID))[is_given]
+    for (patient, _, detection), own in given.groupby(["patient_id", "exam", "detection_id"]):
         if own["why"].notna().all():
             why = own["why"].iloc[0]
             yield f"Detection {detection} of patient {patient} has no readable frame. {why}"

@@ -29,6 +29,7 @@ from storage.tables.columns import (
     natural_order,
     optional,
 )
+from storage.tables.examinations import examination_problems
 from storage.tables.flags import confident, flag_problems, lost_sightings
 from storage.tables.folders import list_folder
 from storage.tables.ids import doubtful_ids
@@ -229,7 +230,7 @@ def survey(
         frames, notice = confident(path, frames, min_confidence)
         remarks.warnings.append(notice)
     if keys == DETECTION_KEYS:
-        remarks.problems += flag_problems(path, frames)
+        remarks.problems += [*flag_problems(path, frames), *examination_problems(path, listed)]
     return FrameTable(
         path,
         frames,

@@ -9,7 +9,7 @@ import pandas as pd
 
 from storage.errors import Problem
 from storage.files.s3 import Place
-from storage.tables.columns import IDS, is_missing
+from storage.tables.columns import EXAM_ID, IDS, is_missing
 from storage.tables.listing import line_of, problem_at
 from storage.wording import some
 
@@ -26,7 +26,7 @@ _OR_EXACT = "or pass --exact-ids if every id is meant as it is written."
 
 def doubtful_ids(source: Place, rows: pd.DataFrame) -> Iterator[Problem]:
     """Report ids that look alike, stand for no value, or were altered by a spreadsheet."""
-    for column in [name for name in ("patient_id", *IDS, "camera") if name in rows]:
+    for column in [name for name in ("patient_id", EXAM_ID, *IDS, "camera") if name in rows]:
         firsts = rows[rows[column] != ""].drop_duplicates(list({"patient_id", column}))
         alike = defaultdict(list)
         for line, patient, name in zip(

@@ -11,7 +11,7 @@ from storage.files.s3 import Place
 from storage.frames.boxes import CORNERS
 from storage.frames.images import SUFFIXES
 from storage.frames.video import looks_like_video
-from storage.tables.columns import IDS, NOTES, ROLES
+from storage.tables.columns import EXAM_ID, IDS, NOTES, ROLES
 from storage.tables.folders import IMPORT_HINT, Remarks
 from storage.tables.sheets import Row, Sheet
 from storage.tables.spreadsheets import LAST_LINE, Table, find_table, named_in
@@ -128,7 +128,7 @@ def _not_as_shown(path: Place, table: Table) -> Iterator[str]:
         columns=["line", "column", "text", "how"],
     )
     for (column, how), own in ids.groupby(["column", "how"], sort=False):
-        if column in ("patient_id", *IDS):
+        if column in ("patient_id", EXAM_ID, *IDS):
             yield Problem(
                 f"{path}, line {own['line'].iloc[0]}: {column} {how}. It is read as "
                 f"{own['text'].iloc[0]!r} ({plural(len(own), 'such row')}). To be sure of an id, "

@@ -15,6 +15,7 @@ from storage.frames.paths import respelled_paths
 from storage.frames.video import is_video
 from storage.tables.columns import (
     ADDED,
+    EXAM_ID,
     IS_POLYP,
     KEYS,
     OF_EXAMINATION,
@@ -140,7 +141,7 @@ def _bad_cells(table: pd.DataFrame, ids: list[str], *, roles: bool) -> Iterator[
             yield line, f"{column} is empty. Fill it in, unmerge its cells, or remove the row."
         for line in table.index[cells.str.contains("\x00", regex=False)]:
             yield line, f"{column} holds a null character. Type it again."
-    for column in [*ids, "path"]:
+    for column in [*ids, "path", *{EXAM_ID} & {*table}]:
         for line, cell in table.loc[_matching(table[column], ERROR_CELL), column].items():
             yield line, f"{column} is {cell!r}, a spreadsheet's error. Mend the formula."
     remedy = f"Give a whole number, or one of: {_ROLES}." if roles else "Give a whole number."
@@ -196,12 +197,11 @@ def _found_paths(cells: pd.Series, folder: Place) -> tuple[pd.Series, list[Fault
 
 def _doubtful_cells(table: pd.DataFrame) -> Iterator[Fault]:
     is_bare = nothing_flagged(table)
-    whose = (
-        table["patient_id"] + "\n" + optional(table, "camera") + "\n" + optional(table, "recording")
-    )
+    patients = table["patient_id"] + "\n" + optional(table, EXAM_ID)
+    whose = patients + "\n" + optional(table, "camera") + "\n" + optional(table, "recording")
     for line, patient in table.loc[is_bare & whose.isin(whose[~is_bare]), "patient_id"].items():
         yield line, f"patient {patient} has frames, yet this row names none. Complete or remove it."
-    is_unnamed, patients = optional(table, "camera") == "", table["patient_id"]
+    is_unnamed = optional(table, "camera") == ""
     for line in table.index[is_unnamed & ~is_bare & patients.isin(patients[~is_unnamed])]:
         yield line, "camera is empty, and so is read as another camera than the patient's others."
     if "confidence" in table:
@@ -229,5 +229,5 @@ def _mixed_cameras(table: pd.DataFrame) -> Iterator[Fault]:
             line,
             f"frame {frame} is another image in line {first[line]}. Number each camera's frames "
             "through the recording, and add a column camera. If frames are numbered within each "
-            "sighting, add a column detection_id or polyp_id.",
+            "sighting, add a column detection_id or polyp_id. For two examinations, add exam_id.",
         )

@@ -1,5 +1,7 @@
 """Reading users' tables (CSV, XLSX, Parquet) as text, and writing CSV that is safe to open."""
 
+import csv
+import io
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ import pandas as pd
 
 from storage.errors import InputError
 from storage.files.s3 import Place
+from storage.tables.columns import EXAM_ID
 from storage.tables.sheets import Malformed, Restyled, Row, Sheet, sheets_of
 from storage.wording import some
 
@@ -75,14 +78,39 @@ def find_table(
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
-    """Write CSV, escaping text that a spreadsheet would run. `read_table` undoes the escaping."""
+    path.write_bytes(table_text(table))
+
+
+def table_text(table: pd.DataFrame) -> bytes:
+    """Return CSV, escaping text that a spreadsheet would run. `read_table` undoes the escaping."""
     guarded = {
         column: table[column].str.replace(_FORMULA, r"'\1", regex=True)
         for column in table
         if pd.api.types.is_string_dtype(table[column])
     }
     safe = table.assign(**guarded).rename(columns=lambda name: re.sub(_FORMULA, r"'\1", name))
-    safe.to_csv(path, index=False, lineterminator="\n")
+    return safe.to_csv(index=False, lineterminator="\n").encode()
+
+
+def join_tables(texts: Sequence[bytes], path: Path) -> None:
+    """Write the rows of several `table_text`s as one table, which has the columns of all."""
+    headers = [
+        next(csv.reader(io.TextIOWrapper(io.BytesIO(t), "utf-8", newline=""))) for t in texts
+    ]
+    first = {EXAM_ID} & {*chain(*headers)}
+    is_alike = len(set(map(tuple, headers))) == 1
+    columns = (
+        headers[0] if is_alike else list(dict.fromkeys(chain(["patient_id"], first, *headers)))
+    )
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, columns, lineterminator="\n")
+        writer.writeheader()
+        start = file.tell()
+        for header, text in zip(headers, texts, strict=True):
+            if header == columns:
+                file.write(text[start:].decode())
+            else:
+                writer.writerows(csv.DictReader(io.StringIO(text.decode(), newline="")))
 
 
 def named_in(cells: Iterable[str], columns: Iterable[str]) -> list[str]:

@@ -1,24 +1,26 @@
 """The `--out` folder of a command. It may only replace an earlier output of the same kind."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from storage.errors import DamagedError, InputError
+from storage.files.access import make_folder
 from storage.files.addresses import local_path
 from storage.files.atomic import UNFINISHED
 from storage.files.formats import read_record, write_record
 from storage.files.litter import is_litter
 from storage.files.locks import locked
-from storage.files.updates import earlier_folders, finish_update, updating_folder
+from storage.files.updates import finish_update, updating_folder
 from storage.migrations.outputs import migrate_output, put_back_output
 
 RECORD = "result.json"
-FRAMES = "frames.parquet"
 LOCK = ".miv.lock"
+SCRATCH = ".miv-scratch"
 _PART = ".miv-{}.part"
 
 
@@ -65,6 +67,20 @@ def reading_output(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
+def writing_output(
+    kind: str, folder: Path, *, tell: Callable[[str], None] = lambda message: None
+) -> Iterator[None]:
+    """Be the only writer of an output, having finished what a killed one had committed."""
+    try:
+        with locked(folder / LOCK):
+            finish_update(folder, tell=tell)
+            migrate_output(kind, folder)
+            yield
+    except OSError as error:
+        raise _unsaved(folder, error) from error
+
+
+@contextmanager
 def replacing_output(
     kind: str,
     folder: Path,
@@ -76,31 +92,31 @@ def replacing_output(
     """Yield a draft whose files then replace the earlier output, with `record` as result.json.
 
     `updating_folder` says what becomes of the files that are there, and explains the options.
-    A reader may hold decisions on an earlier result, so the files that these need are set aside.
     """
-    try:
-        with locked(folder / LOCK):
-            finish_update(folder, tell=tell)
-            migrate_output(kind, folder)
-            is_other = _result_id(folder) not in (None, record.get("result_id"))
-            retiring = (RECORD, FRAMES) if is_other else ()
-            with updating_folder(
-                kind, folder, lasting=lasting, retiring=retiring, tell=tell
-            ) as draft:
-                yield draft
-                write_record(kind, draft / RECORD, record)
-            for part in parts_of(folder):
-                part.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {folder} ({error}). This run is not saved. Mend this and run again."
-        ) from error
+    with (
+        writing_output(kind, folder, tell=tell),
+        updating_folder(kind, folder, lasting=lasting, tell=tell) as draft,
+    ):
+        yield draft
+        write_record(kind, draft / RECORD, record)
 
 
-def earlier_result(folder: Path, result_id: object) -> Path | None:
-    """Return where the result with this id was set aside, if `folder` once held it."""
-    kept = (one for one in earlier_folders(folder) if result_id and _result_id(one) == result_id)
-    return next(kept, None)
+@contextmanager
+def scratch_folder(output: Path) -> Iterator[Path]:
+    """Yield an empty folder inside an output, for long work that must not keep other writers out.
+
+    Its users take turns, so each can remove what a killed one left.
+    """
+    scratch = output / SCRATCH
+    with locked(output / f"{SCRATCH}.lock", remove=True):
+        shutil.rmtree(scratch, ignore_errors=True)
+        try:
+            make_folder(scratch)
+            yield scratch
+        except OSError as error:
+            raise _unsaved(output, error) from error
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def pictures_in(*pages: Path) -> int:
@@ -109,16 +125,16 @@ def pictures_in(*pages: Path) -> int:
 
 
 def part_file(folder: Path, name: str) -> Path:
-    """Return a place for work that must outlive a kill. It lasts until the output is written."""
+    """Return a place for work that must outlive a kill. Its writer removes it when done."""
     return folder / _PART.format(name)
 
 
 def parts_of(folder: Path) -> list[Path]:
-    """List the parts that runs have saved since the output was last written."""
+    """List the parts that runs have saved, and not yet removed."""
     return sorted(folder.glob(_PART.format("*")))
 
 
-def _result_id(folder: Path) -> str | None:
-    with suppress(InputError):
-        return read_record("result", folder / RECORD).get("result_id")
-    return None
+def _unsaved(folder: Path, error: OSError) -> InputError:
+    return InputError(
+        f"Cannot write {folder} ({error}). This is not saved. Mend the cause, and try again."
+    )

@@ -12,6 +12,7 @@ from features.encoder import Encoder
 from flows import Matcher
 from storage.tables.columns import KEYS
 from storage.tables.frame_table import read_cohort, read_detections
+from tests.disk import texts
 
 
 @pytest.fixture
@@ -127,8 +128,8 @@ def test_counting_again_into_the_same_folder_encodes_nothing(
     monkeypatch.setattr(Encoder, "embed", lambda self, x: sizes.append(len(x)) or embed(self, x))
     miv(*arguments, "--hidden-share", 0.3)
     assert (sizes, (tmp_path / "out" / "pairs.csv").read_text()) == ([], before)
-    kept = tmp_path / "out" / "embeddings.safetensors"
-    kept.write_bytes(kept.read_bytes()[:-4] + b"oops")
+    for kept in tmp_path.glob("out/cases/*/features.zarr.zip"):
+        kept.write_bytes(kept.read_bytes()[:-40])
     miv(*arguments)
     assert sum(sizes) == compared(detections)
 
@@ -164,14 +165,14 @@ def test_bad_detections_leave_the_last_result_whole(
 ):
     options = ("--matcher", matcher, "--out", tmp_path / "out")
     miv("identify", detections, *options)
-    before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    before = texts(tmp_path / "out")
     table = absolute(detections)
     table.loc[3, "path"] = str(detections)
     assert "line 5" in miv("identify", saved(table, tmp_path / "d.csv"), *options, status=2)
     assert "2% is 0.02" in miv("identify", detections, *options, "--hidden-share", 2, status=2)
     monkeypatch.setattr("storage.tables.flags.MAX_BOXES", 3)
     assert "over the limit of 3" in miv("identify", detections, *options, status=2)
-    assert before == {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    assert before == texts(tmp_path / "out")
 
 
 def test_a_frame_may_be_skipped_and_a_whole_detection_never(miv, matcher, detections, tmp_path):

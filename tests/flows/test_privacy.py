@@ -89,11 +89,11 @@ def test_a_result_is_private_and_a_rerun_keeps_the_users_files_and_chmod(identif
 def test_signed_decisions_still_give_findings_after_counting_again(miv, identify, tmp_path):
     identify(out := tmp_path / "out")
     apply = ("apply-review", sign_patients(out, 2, tmp_path), "--out", tmp_path / "reviewed")
-    assert "earlier-1" not in identify(out)
     identify(out, "--referral-size", 10)
-    assert f"--result {out / 'earlier-1'}." in miv(*apply, "--result", out, status=2)
-    assert "lack" not in miv(*apply, "--result", out / "earlier-1")
-    assert len(list(tmp_path.glob("reviewed/findings/*.html"))) == 2
+    assert "lack" not in miv(*apply, "--result", out)
+    for folder in (out, tmp_path / "reviewed"):
+        pages = [page.read_text() for page in folder.glob("findings/*.html")]
+        assert ["refers for a polyp of 6 mm" in page for page in pages] == [True, True]
 
 
 def test_counting_again_into_a_result_of_the_release_encodes_nothing_and_closes_it(
@@ -102,7 +102,7 @@ def test_counting_again_into_a_result_of_the_release_encodes_nothing_and_closes_
     monkeypatch.setattr(Encoder, "encode", None)
     identify(out := released / "result-trained")
     assert is_private(out)
-    assert "review.html" in texts(out / "earlier-1")
+    assert "review.html" in texts(out / "earlier-2")
 
 
 def test_an_import_is_private_and_a_killed_one_leaves_no_copy_of_the_table(miv, tmp_path):

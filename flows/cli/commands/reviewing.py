@@ -5,36 +5,39 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from flows.cli import options, terminal
+from flows.cli import terminal
 
 
 def apply_review(
+    result: Annotated[Path, Option(help="The folder that `miv intake` or `miv identify` wrote.")],
     decisions: Annotated[
-        list[Path], Argument(help="The downloads from review.html, of one reader or of two.")
-    ],
-    result: Annotated[Path, Option(help="The folder that `miv identify` wrote.")],
-    out: options.Out,
+        list[Path] | None,
+        Argument(help="Downloads from the offline page. With none, use all that the result holds."),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        Option(help="Also write their findings, corrected counts and a labelled cohort here."),
+    ] = None,
 ) -> None:
-    """Write the signed patients' findings, corrected counts, and a labelled cohort to train on."""
+    """Record readers' downloaded decisions in the result, and write the signed findings."""
     from flows.runtime.progress import warn
-    from flows.steps.reviewing import BUNDLES, COHORT, DISAGREEMENTS, PDFS, apply_review
+    from flows.steps.reviewing import COHORT, DISAGREEMENTS, apply_review
+    from miv.clinic.findings.forms import PLACES
 
-    reviewed = apply_review(decisions, result, out)
+    reviewed, folder = apply_review(decisions or [], result, out), out or result
     counts, findings = reviewed.tables.counts, reviewed.tables.findings
-    referrals = dict(zip(findings["patient_id"], findings["referral"], strict=True))
-    terminal.show_table(counts.assign(referral=counts["patient_id"].map(referrals)))
+    ids = [name for name in ("patient_id", "exam_id") if name in counts]
+    terminal.show_table(counts.merge(findings[[*ids, "referral"]], how="left", on=ids))
     if reviewed.agreement:
-        terminal.say("\nThe readers' agreement, on the patients whom both have signed")
+        terminal.say("\nThe readers' agreement, on the examinations that two have signed")
         terminal.show_table(reviewed.agreement.figures)
     terminal.say()
-    terminal.show_files(Counts=out / "counts.csv")
     if len(findings):
-        terminal.show_files(Polyps=out / "polyps.csv", Print=out / PDFS, FHIR=out / BUNDLES)
-    if (out / DISAGREEMENTS).exists():
-        terminal.show_files(Settle=out / DISAGREEMENTS)
-    if len(reviewed.tables.cohort):
-        terminal.show_files(Cohort=out / COHORT)
-    else:
-        warn("No signed patient has a box, so there is no cohort to train on.")
+        places = {"Print": folder / PLACES[".pdf"], "FHIR": folder / PLACES[".json"]}
+        terminal.show_files(Signed=folder / "findings.csv", **places)
+    named = {"Counts": "counts.csv", "Settle": DISAGREEMENTS, "Cohort": COHORT} if out else {}
+    terminal.show_files(
+        **{k: folder / name for k, name in named.items() if (folder / name).exists()}
+    )
     for warning in reviewed.warnings:
         warn(warning)

@@ -40,7 +40,7 @@ def finding_bundle(finding: Finding, pdf: bytes) -> bytes:
     readers = [{"resourceType": "Practitioner", "name": [{"text": name}]} for name in names]
     issued = finding.signed_at and datetime.fromisoformat(finding.signed_at).isoformat()
     shared = {
-        "status": "final",
+        "status": "amended" if finding.version > 1 else "final",
         "subject": _reference(finding, patient),
         "effectiveDateTime": exam_day(finding),
         "issued": issued,
@@ -78,7 +78,7 @@ def _report(finding: Finding, pdf: bytes, shared: Element, polyps: list[Element]
         finding.reason,
         finding.rule,
         finding.set_aside and f"Not shown to the reader: {finding.set_aside}",
-        finding.doubt,
+        *finding.notices,
         finding.small_print,
         "From research software. Not a medical device.",
     ]
@@ -137,8 +137,8 @@ def _reference(finding: Finding, resource: Element) -> Element:
 
 
 def _urn(finding: Finding, resource: Element) -> str:
-    """Name a resource by its content, within one patient of one result."""
-    name = json.dumps([finding.result_id, finding.patient_id, resource])
+    """Name a resource by its content, within one examination."""
+    name = json.dumps([finding.report_id, resource])
     return uuid.uuid5(_NAMESPACE, name).urn
 
 

@@ -1,19 +1,19 @@
 """What a signed finding says. Its page, its PDF and its FHIR bundle are all made from this."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
 
+from miv.clinic.findings.examination import Examination
 from miv.clinic.findings.outcomes import Outcome
 from miv.clinic.findings.readings import ENTRIES, WORDS, Polyp
 from miv.clinic.findings.referral import Referral, ReferralRule, largest_size
-from miv.clinic.findings.result import Examination, Result
 from miv.clinic.pages.pictures import Picture, draw_pictures
-from storage.tables.columns import corners_of
+from storage.tables.columns import corners_of, optional
 from storage.wording import plural
 
 _DISMISSED_SHOWN = 10
@@ -26,6 +26,8 @@ class Still:
     picture: Picture
     box: list[float] | None
     when: str
+    shows: str
+    """Names the frame."""
 
 
 class Line(NamedTuple):
@@ -40,7 +42,7 @@ class FoundPolyp:
     still: Still
     size_mm: str
     readers_sizes: str
-    """A sentence with what the first two readers measured, if either differs from `size_mm`."""
+    """A sentence with what the readers measured, if any differs from `size_mm`."""
     words: dict[str, Line]
     """The entries in words that are filled in, by their name in `Polyp`, but for the note."""
     note: str
@@ -60,15 +62,18 @@ class Signer:
 
 @dataclass(frozen=True)
 class Finding:
-    """One signed patient. What is not known, or does not apply, is an empty text."""
+    """One signed examination. What is not known, or does not apply, is an empty text."""
 
-    result_id: str
+    report_id: str
+    """The same in all versions of this examination's finding."""
+    version: int
     patient_id: str
+    exam_id: str
     accession: str
     exam_date: str
     """As `2026-03-02`, or else as the table gives it."""
-    doubt: str
-    """Says why the accession number and the date are left out, although the table has some."""
+    notices: tuple[str, ...]
+    """Sentences to read first: that it replaces an earlier version, and the import's warnings."""
     polyps: tuple[FoundPolyp, ...]
     without_polyps: str
     """What to say in place of the polyps, if there are none."""
@@ -89,37 +94,41 @@ class Finding:
         return [*(polyp.still for polyp in self.polyps), *self.dismissed_stills]
 
 
-def describe_finding(result: Result, outcome: Outcome) -> tuple[Finding, list[str]]:
-    """Return a signed outcome's finding, and why any frame could not be read."""
+def describe_finding(
+    outcome: Outcome, report_id: str, version: int, kept: Mapping[str, Picture]
+) -> Finding:
+    """Return a signed outcome's finding. A frame that cannot be read has an empty picture.
+
+    kept: earlier versions' pictures, by `Still.shows`, for frames that have since been archived
+    """
     own, reading = outcome.examination, outcome.reading
-    dismissed = sorted((own.boxes([part]) for part in reading.dismissed), key=len, reverse=True)
+    flagged = [part for part in reading.dismissed if part.detection_id not in own.added]
+    dismissed = sorted((own.boxes([part]) for part in flagged), key=len, reverse=True)
     longest = sorted(own.best_of(boxes) for boxes in dismissed[:_DISMISSED_SHOWN])
-    stills, faults = _stills(own, [own.box(polyp.best) for polyp in reading.polyps] + longest)
+    stills = _stills(own, [own.box(one.best) for one in reading.polyps] + longest, kept)
     described = zip(reading.polyps, stills, _readers_sizes(outcome), strict=False)
-    accession, exam_date, doubt = _accession_and_date(own)
+    replaces = [f"Version {version}. It replaces all earlier versions."] if version > 1 else []
     aside = (
         f"{plural(own.set_aside, 'box')}, set aside for a low confidence or an unreadable frame."
     )
-    finding = Finding(
-        result_id=result.id,
-        patient_id=own.patient_id,
-        accession=accession,
-        exam_date=exam_date,
-        doubt=doubt,
+    return Finding(
+        report_id=report_id,
+        version=version,
+        **asdict(own.heading),
+        notices=(*replaces, *own.cautions),
         polyps=tuple(_found(own, *one) for one in described),
         without_polyps="" if reading.polyps else _without_polyps(own),
         largest_mm=outcome.largest_mm,
-        referral=result.rule.outcome(reading.sizes),
-        reason=f"{_reason(result.rule, reading.sizes)}.",
-        rule=f"The rule refers for {result.rule}.",
+        referral=own.rule.outcome(reading.sizes),
+        reason=f"{_reason(own.rule, reading.sizes)}.",
+        rule=f"The rule refers for {own.rule}.",
         dismissed=_dismissed(dismissed),
         dismissed_stills=tuple(stills[len(reading.polyps) :]),
         set_aside=aside if own.set_aside else "",
         signers=tuple(_signers(outcome)),
         signed_at=outcome.signed_at,
-        small_print=" ".join(_small_print(result, own)),
+        small_print=" ".join(_small_print(own)),
     )
-    return finding, faults
 
 
 def without_controls(text: str) -> str:
@@ -127,32 +136,17 @@ def without_controls(text: str) -> str:
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)
 
 
-def _accession_and_date(own: Examination) -> tuple[str, str, str]:
-    """Return both, or why not. Several values could file the finding under another examination."""
-    accessions = own.stated("accession")
-    dates = {_day(text) for text in own.stated("exam_date")}
-    if len(accessions) > 1 or len(dates) > 1:
-        several = "accession numbers" if len(accessions) > 1 else "examination dates"
-        return "", "", f"The table gives this patient several {several}."
-    return min(accessions, default=""), min(dates, default=""), ""
-
-
-def _day(text: str) -> str:
-    """Drop the time from an ISO date. Any other text stays: 03/04/2026 could be either month."""
-    try:
-        return datetime.fromisoformat(text).date().isoformat() if text[4:5] == "-" else text
-    except ValueError:
-        return text
-
-
-def _stills(own: Examination, boxes: list[int]) -> tuple[list[Still], list[str]]:
+def _stills(own: Examination, boxes: list[int], kept: Mapping[str, Picture]) -> list[Still]:
     rows = own.rows.iloc[boxes]
-    drawn = draw_pictures(rows, among=own.rows)
-    stills = [
-        Still(drawn.pictures[at], None if np.isnan(box[0]) else box, _when(own, row))
-        for row, at, box in zip(boxes, drawn.positions, corners_of(rows).tolist(), strict=True)
-    ]
-    return stills, drawn.faults
+    drawn, stills = draw_pictures(rows, among=own.rows), []
+    frames = zip(optional(rows, "frame_hash"), rows["path"], rows["frame"], strict=True)
+    for row, at, box, (frame_hash, *place) in zip(
+        boxes, drawn.positions, corners_of(rows).tolist(), frames, strict=True
+    ):
+        picture, shows = drawn.pictures[at], frame_hash or str(place)
+        picture = picture if picture.uri else kept.get(shows, picture)
+        stills.append(Still(picture, None if np.isnan(box[0]) else box, _when(own, row), shows))
+    return stills
 
 
 def _when(own: Examination, box: int) -> str:
@@ -167,15 +161,17 @@ def _found(own: Examination, polyp: Polyp, still: Still, theirs: list[str]) -> F
         for name in WORDS
         if name != "note" and (text := getattr(polyp, name).strip())
     }
+    if own.added.issuperset(part.detection_id for part in polyp.parts):
+        words["found_by"] = Line("Found by", "the reader. The detector did not flag it")
     first, last = (_when(own, box) for box in own.first_and_last(own.boxes(polyp.parts)))
     differ = any(theirs) and {*theirs} != {size}
     return FoundPolyp(still, size, others if differ else "", words, polyp.note.strip(), first, last)
 
 
 def _readers_sizes(outcome: Outcome) -> list[list[str]]:
-    """Return the sizes that the first two readers gave each polyp of the finding."""
+    """Return the sizes that the readers gave each polyp of the finding."""
     own, reading = outcome.examination, outcome.reading
-    theirs = [own.counterparts(reading, one.reading) for one in outcome.signatures[:2]]
+    theirs = [own.counterparts(reading, one.reading) for one in outcome.first_readers]
     return [
         [largest_size([polyp.size_mm]) if polyp else "" for polyp in same]
         for same in zip(*theirs, strict=True)
@@ -212,11 +208,11 @@ def _reason(rule: ReferralRule, sizes: list[str]) -> str:
 
 
 def _signers(outcome: Outcome) -> Iterator[Signer]:
-    is_settled = len(outcome.signatures) == 3
-    roles = ["Read by", "Read by", "Disagreement settled by"] if is_settled else ["Signed by"] * 2
-    for role, (reader, reading) in zip(roles, outcome.signatures, strict=False):
-        signed_at = reading.signed_at or ""
-        yield Signer(role, reader.strip() or "Name not recorded", signed_at, _moment(signed_at))
+    for work in outcome.signatures:
+        role = "Disagreement settled by" if work.settles else "Signed by"
+        role = role if any(work is voice for voice in outcome.voices) else "Read by"
+        name, signed_at = work.reader.strip() or "Name not recorded", work.reading.signed_at or ""
+        yield Signer(role, name, signed_at, _moment(signed_at))
 
 
 def _moment(text: str) -> str:
@@ -227,8 +223,8 @@ def _moment(text: str) -> str:
     return f"{moment:%Y-%m-%d %H:%M} (UTC{zone[:3]}:{zone[3:5]})"
 
 
-def _small_print(result: Result, own: Examination) -> Iterator[str]:
-    yield f"Made by polyp-miv, with the matcher {result.matcher}, from result {result.id}."
+def _small_print(own: Examination) -> Iterator[str]:
+    yield f"Made by polyp-miv, with the matcher {own.matcher}, from its groups {own.groups_id}."
     if own.unfamiliar:
-        yield "This patient's frames are unlike those that the matcher learned from."
+        yield "These frames are unlike those that the matcher learned from."
     yield "Only flagged frames were reviewed here. The software does not estimate sizes."

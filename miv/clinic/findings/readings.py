@@ -1,10 +1,14 @@
-"""What a reader decides about a patient. These records are the content of a decisions file."""
+"""What a reader decides about an examination. These records are the content of a decisions file."""
 
 import unicodedata
 from datetime import datetime
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool
+
+from storage.files.identity import fingerprint
+
+_LOOKED_AT = {"polyps": {"__all__": {"parts": {"__all__": {"seen", "checked"}}}}}
 
 
 def _check_moment(text: str) -> str:
@@ -74,9 +78,12 @@ WORDS = [name for name in ENTRIES if name != "size_mm"]
 
 
 class Reading(Record):
-    """One patient as one reader left them. Every box is in one polyp, or is dismissed."""
+    """One examination as one reader left it. Every box is in one polyp, or is dismissed."""
 
     patient_id: str
+    exam_id: str = ""
+    groups_id: str = ""
+    """Names the matcher's groups that the reader started from, whose detections the parts name."""
     polyps: tuple[Polyp, ...]
     dismissed: tuple[Part, ...] = ()
     apart: tuple[tuple[int, int], ...] = ()
@@ -87,20 +94,59 @@ class Reading(Record):
     """None if the reader has done nothing but look."""
 
     @property
+    def parts(self) -> list[Part]:
+        return [*self.dismissed, *(part for polyp in self.polyps for part in polyp.parts)]
+
+    @property
     def sizes(self) -> list[str]:
         return [polyp.size_mm for polyp in self.polyps]
 
 
-class Review(Record):
-    """One reader's readings. `reader` is empty if the name was not recorded."""
+class Work(Record):
+    """One reader's work on one examination. If the reading is signed, it is a signature."""
 
     reader: str
-    patients: tuple[Reading, ...]
+    """Empty if the name was not recorded."""
+    reading: Reading
+    settles: tuple[str, ...] = ()
+    """If it settles a dispute, the `stance` of each signature in it, in ascending order."""
+    seat: int = 0
+    """Tells readers with no name apart."""
 
     @property
-    def identity(self) -> str:
-        """The name, in a form that ignores case and spacing."""
-        return " ".join(unicodedata.normalize("NFC", self.reader).lower().split())
+    def who(self) -> str:
+        return identity(self.reader) or f" {self.seat}"
 
-    def signed(self) -> dict[str, Reading]:
-        return {reading.patient_id: reading for reading in self.patients if reading.signed}
+    @property
+    def stance(self) -> str:
+        """A hash of who says what. Signing the same polyps again does not change it.
+
+        Empty entries are left out, so that a release that adds an entry gives the same hash.
+        """
+        said = self.reading.model_dump(
+            include={"groups_id", "polyps"}, exclude=_LOOKED_AT, exclude_defaults=True
+        )
+        return fingerprint(self.who, said, self.settles)
+
+    @property
+    def moment(self) -> float:
+        """When it was signed or last changed, in seconds. It is 0 if that was not recorded."""
+        return seconds_of(self.reading.signed_at or self.reading.changed_at)
+
+    def is_same_signature(self, other: "Work") -> bool:
+        return (self.stance, self.moment) == (other.stance, other.moment)
+
+    def by(self, reader: str) -> "Work":
+        return self.model_copy(update={"reader": reader})
+
+    def with_reading(self, reading: Reading) -> "Work":
+        return self.model_copy(update={"reading": reading})
+
+
+def identity(reader: str) -> str:
+    """Return a reader's name in a form that ignores case and spacing."""
+    return " ".join(unicodedata.normalize("NFC", reader).lower().split())
+
+
+def seconds_of(moment: str | None) -> float:
+    return datetime.fromisoformat(moment).timestamp() if moment else 0.0

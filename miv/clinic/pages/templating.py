@@ -2,8 +2,10 @@
 
 import base64
 import hashlib
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
@@ -17,16 +19,17 @@ def read_asset(name: str) -> str:
     return (_CLINIC / name).read_text(encoding="utf-8")
 
 
-def write_page(
-    path: Path,
-    template: str,
-    *,
-    style: str,
-    print_style: str = "",
-    script: str = "",
-    **values: object,
-) -> None:
-    """Write a template as one file, whose policy lets only its own styles and script apply.
+def write_page(path: Path, template: str, **values: Any) -> None:
+    """Write what `filled` gives as one file."""
+    path.parent.mkdir(exist_ok=True)
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(filled(template, **values))
+
+
+def filled(
+    template: str, *, style: str, print_style: str = "", script: str = "", **values: object
+) -> Iterator[str]:
+    """Yield the text of a page, whose policy lets only its own styles and script apply.
 
     template: its path below `miv/clinic/`
     print_style: replaces `style` on paper
@@ -36,9 +39,7 @@ def write_page(
         f"script-src {_allowed(script)}; base-uri 'none'; form-action 'none'"
     )
     values |= {"style": style, "print_style": print_style, "script": script, "policy": policy}
-    path.parent.mkdir(exist_ok=True)
-    with path.open("w", encoding="utf-8") as file:
-        file.writelines(_environment().get_template(template).generate(values))
+    return _environment().get_template(template).generate(values)
 
 
 @cache

@@ -1,13 +1,14 @@
-"""What a page starts from for a patient: a reading, and which detections look alike."""
+"""What a page starts from for an examination: a reading, and which detections look alike."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pandas as pd
 
+from miv.clinic.cases.case import Case
+from miv.clinic.findings.examination import LIKELY, Examination
 from miv.clinic.findings.readings import Reading
-from miv.clinic.findings.result import LIKELY, Examination, Result
 
 _PARTNERS = 5  # A detection is linked to this many others at least, and to all likely ones.
 
@@ -22,27 +23,25 @@ class Link(NamedTuple):
 
 @dataclass(frozen=True)
 class Brief:
-    """One patient's part of a review page."""
+    """One examination's part of a review page."""
 
     examination: Examination
     start: Reading
     links: Sequence[Link] = ()
     """Between the matcher's groups. Within one, all detections count as alike."""
     opinions: Mapping[str, Reading] = field(default_factory=dict)
-    """For a third reader, what each of the first two signed, by their names."""
+    """For a third reader, what each of those who differ signed, by their names."""
 
 
-def model_briefs(result: Result, likeness: pd.DataFrame) -> Iterator[Brief]:
-    """Yield each patient as the matcher left them.
-
-    likeness: patient_id, detection_a, detection_b, likeness
-    """
-    places = likeness.groupby("patient_id").indices
-    for patient, own in result.examinations.items():
-        yield Brief(own, own.model_reading, _links(own, likeness.iloc[places.get(patient, [])]))
+def model_brief(case: Case, groups_id: str = "") -> Brief:
+    """Return an examination as the matcher left it: in these groups, or else in those in force."""
+    own = case.examination(groups_id=groups_id)
+    return Brief(own, own.model_reading, links_of(own, case.proposal(groups_id).pairs))
 
 
-def _links(examination: Examination, pairs: pd.DataFrame) -> list[Link]:
+def links_of(examination: Examination, pairs: pd.DataFrame) -> list[Link]:
+    """Choose the links among `Proposal.pairs`."""
+    pairs = pairs[pairs["likeness"].notna()]
     group = {name: number for number, own in examination.groups.items() for name in own}
     pairs = pairs[pairs["detection_a"].map(group) != pairs["detection_b"].map(group)]
     pairs = pairs.sort_values("likeness", ascending=False, kind="stable", ignore_index=True)

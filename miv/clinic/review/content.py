@@ -1,13 +1,13 @@
 """One patient's data, as the review page's script reads it (`scripts/model/examination.js`)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
+from miv.clinic.findings.examination import Examination
 from miv.clinic.findings.readings import GIVEN, Part
-from miv.clinic.findings.result import Examination, Result
 from miv.clinic.pages.pictures import Picture, draw_pictures
 from miv.clinic.review.briefs import Brief
 from storage.files.identity import fingerprint
@@ -33,7 +33,7 @@ class Content:
         return sum(len(picture.uri) for picture in self.pictures)
 
 
-def patient_content(result: Result, brief: Brief) -> Content:
+def patient_content(brief: Brief) -> Content:
     """Describe a patient, with the likeliest polyp first, and draw the frames to be shown."""
     own, shown = brief.examination, _shown_boxes(brief)
     drawn = draw_pictures(own.rows.iloc[shown], among=own.rows)
@@ -41,7 +41,7 @@ def patient_content(result: Result, brief: Brief) -> Content:
     detections = [(name, group) for group, names in own.groups.items() for name in names]
     position = {name: at for at, (name, _) in enumerate(detections)}
     order = [box for name, _ in detections for box in own.detections[name]]
-    axis, places = _places(own, formed=result.formed_detections)
+    axis, places = _places(own)
     texts = {name: own.texts(name) for name in ("camera", *GIVEN)} | {"time": own.times}
     columns: dict[str, Sequence[object]] = {
         "frame": own.rows["frame"].tolist(),
@@ -55,9 +55,13 @@ def patient_content(result: Result, brief: Brief) -> Content:
     start = brief.start.model_dump(mode="json")
     opinions = [(name, one.model_dump(mode="json")) for name, one in brief.opinions.items()]
     patient = {
-        "id": own.patient_id,
+        "id": str(own.heading),
+        "heading": asdict(own.heading),
+        "rule": {**asdict(own.rule), "text": str(own.rule)},
+        "matcher": own.matcher,
+        "cautions": list(own.cautions),
         # Names the work that the browser saves, which fits only this start. It hides the id.
-        "key": fingerprint(result.id, detections, start, opinions),
+        "key": fingerprint(own.groups_id, opinions),
         "unfamiliar": own.unfamiliar,
         "set_aside": own.set_aside,
         "axis": axis,
@@ -97,11 +101,11 @@ def _thinned(own: Examination, parts: Sequence[Part], *, least: int) -> set[int]
     return shown
 
 
-def _places(own: Examination, *, formed: bool) -> tuple[str, list[float | None]]:
+def _places(own: Examination) -> tuple[str, list[float | None]]:
     """Return what the timeline's axis measures, and each box's place on it, if it has one."""
     if not np.isnan(own.seconds).all():
         return "time", _listed(own.seconds)
-    if formed:
+    if own.formed_detections:
         return "frame", own.rows["frame"].tolist()
     rank = {name: at for at, name in enumerate(sorted(own.detections, key=natural_order))}
     return "order", [rank[name] for name in own.rows["detection_id"]]

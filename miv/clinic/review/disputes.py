@@ -1,56 +1,40 @@
-"""What a third reader starts from: all that the first two have in common, and nothing else."""
+"""What a third reader starts from: all that the others have in common, and nothing else."""
 
-from collections.abc import Iterator, Sequence
-from itertools import combinations, groupby
+from collections.abc import Sequence
+from itertools import combinations
 
-from miv.clinic.findings.agreement import reader_names, with_entries
-from miv.clinic.findings.readings import Part, Polyp, Reading, Review
-from miv.clinic.findings.result import DISMISSED, Examination, Result
+from miv.clinic.findings.examination import DISMISSED, Examination
+from miv.clinic.findings.outcomes import Outcome, with_entries
+from miv.clinic.findings.readings import Part, Polyp, Reading
 from miv.clinic.review.briefs import Brief
 
 _Cell = tuple[int, ...]
-"""Boxes that neither reader divides, known by the label that each reader gave them."""
+"""Boxes that no reader divides, known by the label that each reader gave them."""
 
 
-def dispute_briefs(
-    result: Result, reviews: Sequence[Review], patients: Sequence[str]
-) -> Iterator[Brief]:
-    """Yield what is to be settled for each of these patients, whom both readers have signed."""
-    signed = [review.signed() for review in reviews]
-    for patient in patients:
-        own, readings = result.examinations[patient], [one[patient] for one in signed]
-        opinions = dict(zip(reader_names(reviews), readings, strict=True))
-        yield Brief(own, _common_reading(own, readings), opinions=opinions)
+def dispute_brief(outcome: Outcome) -> Brief:
+    """Return what is to be settled between the voices of a disputed examination."""
+    own, numbered = outcome.examination, enumerate(outcome.voices, 1)
+    opinions = {voice.reader or f"reader {number}": voice.reading for number, voice in numbered}
+    readings = [voice.reading for voice in outcome.voices]
+    return Brief(own, _common_reading(own, readings), opinions=opinions)
 
 
 def _common_reading(own: Examination, readings: Sequence[Reading]) -> Reading:
-    """Make a polyp of each cell. Two differ if a reader said so, and the other did not deny it."""
-    cells = _cells(own, readings)
-    dismissed = cells.pop((DISMISSED, DISMISSED), [])
+    """Make a polyp of each cell. Two differ if a reader said so, and no other denied it."""
+    labels = list(zip(*(own.labels(one).tolist() for one in readings), strict=True))
+    cells = {
+        cell: [part.model_copy(update={"checked": DISMISSED not in cell}) for part in parts]
+        for cell, parts in own.parts_by(labels).items()
+    }
+    dismissed = cells.pop((DISMISSED,) * len(readings), [])
     apart = []
     for (first, a), (second, b) in combinations(enumerate(cells), 2):
         said_same = {x == y for x, y in zip(a, b, strict=True) if DISMISSED not in (x, y)}
         if said_same == {False}:
             apart.append((first, second))
-    return Reading(
-        patient_id=own.patient_id,
-        polyps=tuple(_polyp(own, readings, cell, parts) for cell, parts in cells.items()),
-        dismissed=tuple(dismissed),
-        apart=tuple(apart),
-    )
-
-
-def _cells(own: Examination, readings: Sequence[Reading]) -> dict[_Cell, list[Part]]:
-    labels = list(zip(*(own.labels(one).tolist() for one in readings), strict=True))
-    cells: dict[_Cell, list[Part]] = {}
-    for name, boxes in own.detections.items():
-        start = 0
-        for cell, run in groupby(labels[boxes.start : boxes.stop]):
-            stop, checked = start + len(list(run)), DISMISSED not in cell
-            part = Part(detection_id=name, start=start, stop=stop, seen=True, checked=checked)
-            cells.setdefault(cell, []).append(part)
-            start = stop
-    return cells
+    polyps = (_polyp(own, readings, cell, parts) for cell, parts in cells.items())
+    return own.reading_of(polyps, dismissed).model_copy(update={"apart": tuple(apart)})
 
 
 def _polyp(own: Examination, readings: Sequence[Reading], cell: _Cell, parts: list[Part]) -> Polyp:

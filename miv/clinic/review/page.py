@@ -1,11 +1,9 @@
 """`review.html`: the page on which a reader finishes and signs each examination."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
-from miv.clinic.findings.readings import ENTRIES, Review
-from miv.clinic.findings.result import Result
+from miv.clinic.findings.readings import ENTRIES, Work
 from miv.clinic.pages.templating import read_asset, write_page
 from miv.clinic.review.briefs import Brief
 from miv.clinic.review.bundling import bundle
@@ -17,23 +15,19 @@ PAGE_BYTES = 100_000_000
 
 
 def write_review(
-    path: Path,
-    result: Result,
-    briefs: Iterable[Brief],
-    *,
-    settles: Sequence[Review] = (),
+    path: Path, result_id: str, briefs: Iterable[Brief], *, settles: Sequence[Work] = ()
 ) -> list[str]:
     """Write the page, and return why any frame could not be read.
 
     If one file cannot carry the patients, they go on numbered pages in a folder of the same name,
     and `path` is their index.
 
-    settles: on a page of disagreements, the two reviews, which its download passes on
+    settles: on a page of disagreements, the signatures, which its download passes on
     """
     title = "Disagreements" if settles else "Polyp review"
-    header = {"result_id": result.id} | ({"settles": _dumped(settles)} if settles else {})
+    header = {"result_id": result_id} | ({"settles": _dumped(settles)} if settles else {})
     listed, faults = [], []
-    batches = _batches(patient_content(result, brief) for brief in briefs)
+    batches = _batches(map(patient_content, briefs))
     for number, (contents, is_last) in enumerate(batches, 1):
         is_alone = is_last and number == 1
         link = f"{path.stem}/{number}.html"
@@ -44,14 +38,13 @@ def write_review(
             print_style=read_asset("findings/printed/finding.css") + _styles("print"),
             script=bundle("main.js"),
             title=title,
-            result=result,
+            result_id=result_id,
             index=None if is_alone else f"../{path.name}",
             pictures=[content.pictures for content in contents],
             data={
                 "title": title,
                 "part": None if is_alone else number,
                 "header": stamped("decisions", header),
-                "rule": {**asdict(result.rule), "text": str(result.rule)},
                 "entries": [
                     {"name": name, "label": field.title, "examples": field.examples or []}
                     for name, field in ENTRIES.items()
@@ -63,7 +56,7 @@ def write_review(
         faults += [fault for content in contents for fault in content.faults]
     if len(listed) > 1:
         template, style = "review/templates/index.html.j2", _styles("base", "index")
-        write_page(path, template, style=style, title=title, result=result, pages=listed)
+        write_page(path, template, style=style, title=title, result_id=result_id, pages=listed)
     return faults
 
 
@@ -71,8 +64,8 @@ def _styles(*names: str) -> str:
     return "".join(read_asset(f"review/styles/{name}.css") for name in names)
 
 
-def _dumped(reviews: Sequence[Review]) -> list[object]:
-    return [review.model_dump(mode="json") for review in reviews]
+def _dumped(works: Sequence[Work]) -> list[object]:
+    return [work.model_dump(mode="json") for work in works]
 
 
 def _batches(contents: Iterable[Content]) -> Iterator[tuple[list[Content], bool]]:

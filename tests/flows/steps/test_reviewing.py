@@ -3,11 +3,13 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import cohen_kappa_score
 from typer.testing import CliRunner
 
 from flows.cli.main import app
+from flows.steps.reviewing import apply_review
 from storage.errors import InputError
 from storage.files.identity import hash_file
 from storage.tables.frame_table import read_cohort
@@ -61,7 +63,7 @@ def test_only_signed_patients_count_and_the_others_are_listed(made):
         set(made.table("cohort")["patient_id"]) == set(made.table("polyps")["patient_id"]) == {"q"}
     )
     assert set(texts(made.out / "findings")) == files_of("002-q")
-    assert "Unfinished: 2 patients (p, r)" in reviewed.warnings[0]
+    assert "Unfinished: 2 examinations (p, r)" in reviewed.warnings[0]
 
 
 def test_dismissed_boxes_leave_the_count_and_stay_in_the_cohort_as_false_ones(made):
@@ -112,7 +114,7 @@ def test_the_cohort_keeps_boxes_times_and_frame_numbers_and_no_column_of_ours(ma
         ),
         *("x_min", "y_min", "x_max", "y_max"),
     }
-    cohort, given = read_cohort(made.out / "cohort.csv").frames, made.result.examinations["p"].rows
+    cohort, given = read_cohort(made.out / "cohort.csv").frames, made.case("p").examination().rows
     kept = ["frame", "time_seconds", "x_min", "y_max"]
     np.testing.assert_array_equal(cohort.sort_values("frame")[kept], given[kept])
     assert (
@@ -130,7 +132,7 @@ def test_in_the_users_own_detections_only_images_are_renumbered(make, path, fram
     reviewed = made.apply(made.decisions("A", made.reading("p")))
     assert reviewed.tables.cohort["frame"].tolist() == frames
     assert ("detection_frame" in reviewed.tables.cohort) == (path == "x.png")
-    assert "lack 1 picture" in reviewed.warnings[0]
+    assert "lack pictures" in reviewed.warnings[0]
 
 
 def test_the_cohort_leaves_out_an_image_that_lies_in_two_polyps_or_patients(make, tmp_path):
@@ -182,11 +184,14 @@ def test_an_unconfirmed_edit_in_the_first_format_does_not_count(made):
         (lambda m: m.decisions("A", m.reading("p", [["a:0:3"], ["a:2:5"]])), "a of patient p is"),
         (lambda m: m.decisions("A", m.reading("p", [["a:0:3"]])), "partly in none"),
         (lambda m: m.decisions("A", m.reading("p"), m.reading("p")), "listed twice"),
-        (lambda m: m.decisions("A", m.reading("p") | {"patient_id": "x"}), "x is unknown"),
+        (lambda m: m.decisions("A", m.reading("p") | {"patient_id": "x"}), "another result"),
         (lambda m: m.decisions("A", m.reading("p") | {"signed": "no"}), "damaged"),
         (lambda m: m.decisions("A", m.reading("p") | {"signed_at": "today"}), "damaged"),
         (lambda m: m.decisions("A", m.reading("q", sizes=["7-5"])), "patient q has the size '7-5'"),
-        (lambda m: m.decisions("A", m.reading("p"), result_id="r2"), "another result"),
+        (
+            lambda m: m.decisions("A", m.reading("p") | {"groups_id": ""}, result_id="r2"),
+            "another result",
+        ),
         (lambda m: m.decisions("A", m.reading("p"), format_version=99), "newer"),
         (lambda m: m.page, "not valid JSON.*as the review page downloads it"),
     ],
@@ -195,38 +200,91 @@ def test_bad_decisions_get_a_message_and_write_nothing(made, write, message):
     with pytest.raises(InputError, match=message):
         made.apply(write(made))
     assert not made.out.exists()
+    assert made.case("p").state == "new"
 
 
-def test_two_files_must_be_by_two_readers(made):
-    a, b, c, again = (made.decisions(name, made.reading("p")) for name in ["A", "B", "C", " a"])
-    for files, message in [((a, a), "twice"), ((a, again), "both by"), ((a, b, c), "3 readers")]:
-        with pytest.raises(InputError, match=message):
-            made.apply(*files)
+def at(minute, reading):
+    moment = f"2026-03-02T11:{minute:02}:00+01:00"
+    return reading | {"changed_at": moment, "signed_at": reading["signed_at"] and moment}
 
 
-def test_a_second_apply_never_drops_a_readers_work(made):
-    first = made.decisions("A", made.reading("p"), made.reading("q", signed=False))
-    made.apply(first)
-    before = contents(made.out)
-    other = made.decisions("B", made.reading("r"))
-    older = made.decisions("A", made.reading("p", signed=False), made.reading("q", signed=False))
-    for path, lost in [(other, r"2 patients \(p, q\)"), (older, r"1 patient \(p\)")]:
-        with pytest.raises(InputError, match=f"work by A that these decisions lack: {lost}"):
-            made.apply(path)
-    assert contents(made.out) == before
-    reviewed = made.apply(first, other)
+def recorded(made, *columns, name="findings.csv"):
+    table = pd.read_csv(made.folder / name, dtype=str, keep_default_na=False)
+    return table[list(columns)].to_numpy().tolist()
+
+
+@pytest.mark.parametrize("batches", [[[0, 1, 2]], [[2, 1, 0, 0]], [[1], [0], [2]], [[2], [0, 1]]])
+def test_each_readers_latest_work_counts_however_the_downloads_are_applied(made, batches):
+    untouched = made.reading("q", signed=False) | {"changed_at": None}
+    files = [
+        made.decisions("A", at(1, made.reading("p", sizes=["4"])), at(2, made.reading("q"))),
+        made.decisions(" a", at(3, made.reading("p", sizes=["9"])), untouched),
+        made.decisions("A", at(4, made.reading("q", [], signed=False)), at(5, made.reading("r"))),
+    ]
+    for batch in batches:
+        reviewed = made.apply(*(files[number] for number in batch))
+    signed = [["p", "2", "9"], ["q", "1", ""], ["r", "1", ""]]
+    assert made.table("findings")[["patient_id", "polyps", "largest_mm"]].values.tolist() == signed
+    assert recorded(made, "patient_id", "polyps", "largest_mm") == signed
+    assert "gone on working on 1 examination (q)" in reviewed.warnings[-1]
+
+
+def test_a_second_apply_adds_to_the_first(made):
+    made.apply(made.decisions("A", made.reading("p"), made.reading("q", signed=False)))
+    reviewed = made.apply(made.decisions("B", made.reading("r")))
+    assert made.table("counts")["review"].tolist() == ["confirmed", "unfinished", "confirmed"]
     assert made.table("findings")["reader"].tolist() == ["A", "B"]
-    assert "Only one of the two readers has signed 2 patients" in reviewed.warnings[-1]
+    assert "Only one of the two readers has signed 2 examinations" in reviewed.warnings[-1]
 
 
-def test_the_releases_reviewed_result_and_another_results_are_protected_too(made, make):
+def settlement(made, reader, *readings):
+    """What the page of disagreements would give now."""
+    signatures = [work for case in made.result.cases() for work in case.signatures()]
+    return made.decisions(reader, *readings, settles=[one.model_dump() for one in signatures])
+
+
+def test_a_third_reader_settles_in_two_sittings_while_the_others_go_on(made):
+    first = made.decisions("A", made.reading("p"), made.reading("q"))
+    made.apply(first, made.decisions("B", made.reading("p", []), made.reading("q", [])))
+    with pytest.raises(InputError, match="b is one of the readers who differ"):
+        made.apply(settlement(made, "b", made.reading("p")))
+    made.apply(one := settlement(made, "C", made.reading("p", [["a"]])))
+    made.apply(made.decisions("A", made.reading("p"), made.reading("q"), made.reading("r")))
+    made.apply(first, one, settlement(made, "C", made.reading("q", [])))
+    signed = [["A; B; C", "1"], ["A; B; C", "0"], ["A", "1"]]
+    assert made.table("findings")[["reader", "polyps"]].values.tolist() == signed
+    assert recorded(made, "reader", "polyps") == signed
+
+    made.apply(made.decisions("B", at(1, made.reading("p", [["c"]])), at(1, made.reading("q", []))))
+    assert made.table("counts")["review"].tolist() == ["disputed", "corrected", "confirmed"]
+
+
+def test_another_out_has_only_its_own_files_and_says_that_the_result_has_more(made, tmp_path):
+    made.apply(made.decisions("A", made.reading("q")))
+    second = made.decisions("B", made.reading("q", []))
+    reviewed = apply_review([second], made.folder, tmp_path / "other")
+    assert reviewed.tables.findings["reader"].tolist() == ["B"]
+    assert "also holds other signatures on 1 examination (q)" in reviewed.warnings[-1]
+    assert apply_review([], made.folder, tmp_path / "all").tables.counts["review"][1] == "disputed"
+
+
+def test_a_corrected_name_is_no_second_reader(made):
+    made.apply(made.decisions("Raeder", made.reading("q")))
+    made.apply(made.decisions("Reader", made.reading("q"), formerly=["Raeder"]))
+    assert made.table("findings")["reader"].tolist() == ["Reader"]
+    assert recorded(made, "reader", "status", name="findings/versions.csv") == [
+        ["Raeder", "replaced"],
+        ["Reader", "current"],
+    ]
+
+
+def test_the_releases_reviewed_result_is_added_to_and_another_results_is_refused(made, make):
     made.out.mkdir()
     released = json.loads(first_format(made, q=[["a"]]).read_text()) | {"kind": "reviewed result"}
     (made.out / "result.json").write_text(json.dumps(released))
-    with pytest.raises(InputError, match=r"lack: 1 patient \(q\)"):
-        made.apply(first_format(made, r=[["a"]]))
-    made.apply(first_format(made, q=[["a"]], r=[["a"]]))
-    other = make(result_id="r2")
+    made.apply(first_format(made, r=[["a"]]))
+    assert made.table("findings")["patient_id"].tolist() == ["q", "r"]
+    other = make(matcher="other")
     with pytest.raises(InputError, match="review of another result"):
         other.apply(other.decisions("A", other.reading("q")))
 
@@ -236,9 +294,9 @@ def test_a_changed_finding_is_announced_and_the_earlier_one_is_kept(made):
     made.apply(first := made.decisions("A", made.reading("q", sizes=["4"]), *everyone))
     assert made.apply(first).warnings == []
     (warning,) = made.apply(made.decisions("A", made.reading("q", sizes=["9"]), *everyone)).warnings
-    assert "replace what A had signed: 1 patient (q)" in warning
+    assert "replace what A had signed: 1 examination (q)" in warning
     kept = json.loads(Path(warning.split()[-1].rstrip(".")).read_text())
-    assert kept["reviews"][0]["patients"][0]["polyps"][0]["size_mm"] == "4"
+    assert kept["works"][0]["reading"]["polyps"][0]["size_mm"] == "4"
 
 
 def archive_frames(made):
@@ -273,16 +331,17 @@ def test_signed_findings_keep_their_pictures_when_the_frames_are_gone(made, is_l
     looked_again["polyps"][0]["parts"][0]["seen"] = True
     reviewed = made.apply(made.decisions("A", looked_again, made.reading("q"), made.reading("r")))
     assert signed.items() <= texts(made.out / "findings").items()
-    assert [warning[:26] for warning in reviewed.warnings] == ["The pages lack 2 pictures."]
+    assert [one[:51] for one in reviewed.warnings] == [
+        "The findings of 2 examinations (q, r) lack pictures"
+    ]
 
 
-def test_an_amendment_that_would_lose_pictures_is_refused(made):
+def test_an_amendment_has_the_pictures_of_the_version_before(made):
     made.apply(made.decisions("A", made.reading("q", sizes=["4"])))
-    before = contents(made.out)
     archive_frames(made)
-    with pytest.raises(InputError, match=r"002-q.html would lose pictures(.|\n)*frames back"):
-        made.apply(made.decisions("A", made.reading("q", sizes=["9"])))
-    assert contents(made.out) == before
+    reviewed = made.apply(made.decisions("A", made.reading("q", sizes=["9"])))
+    assert "data:image/" in (made.out / "findings/002-q.html").read_text()
+    assert not [warning for warning in reviewed.warnings if "pictures" in warning]
 
 
 def test_a_finding_gets_the_pictures_that_it_lacked_once_the_frames_are_back(made):

@@ -56,16 +56,19 @@ def test_a_file_that_was_edited_or_is_in_the_way_is_set_aside_each_time(folder):
     assert shown(folder) == NEW | kept | {"earlier-2/table": "again"}
 
 
-def test_retired_files_are_set_aside_together_even_by_a_writer_that_is_killed(tmp_path):
-    retire = partial(update, retiring=["same", "table"])
+def test_files_that_are_kept_stay_listed_even_by_a_writer_that_is_killed(tmp_path):
+    partly = partial(update, keeping=["same"])
+    new = {name: text for name, text in NEW.items() if name != "same"}
     for step in count(1):
         update(folder := tmp_path / str(step), OLD)
-        was_killed = killed_at(step, retire, folder, NEW)
+        was_killed = killed_at(step, partly, folder, new)
         finish_update(folder)
-        assert shown(folder) in (OLD, NEW | {"earlier-1/same": "same", "earlier-1/table": "old"})
+        assert shown(folder) in (OLD, NEW)
         if not was_killed:
             break
-    assert shown(folder) != OLD
+    assert shown(folder) == NEW
+    update(folder, new)
+    assert shown(folder) == new
 
 
 def test_outdated_files_of_a_lasting_folder_are_set_aside(folder):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from storage import InputError
-from storage.workspace.outputs import check_output, part_file, parts_of, replacing_output
+from storage.workspace.outputs import check_output, replacing_output
 from tests.disk import is_private, killed_at, texts, write_texts
 
 RELEASED = Path(__file__).parents[2] / "formats" / "version-2.tar.xz"
@@ -108,16 +108,6 @@ def test_after_any_kill_all_is_private_and_inside_and_the_next_check_finds_it_wh
         assert found in (old, new)
         assert f'"files": {len(found)}' in (out / "result.json").read_text()
     assert 10 < step < 199
-
-
-def test_a_runs_parts_last_until_its_output_is_written(tmp_path):
-    publish(tmp_path, {})
-    (part := part_file(tmp_path, "1")).touch()
-    with pytest.raises(ZeroDivisionError), replacing_output("result", tmp_path, {}):
-        raise ZeroDivisionError
-    assert parts_of(tmp_path) == [part]
-    publish(tmp_path, {})
-    assert parts_of(tmp_path) == []
 
 
 @pytest.fixture(scope="module")

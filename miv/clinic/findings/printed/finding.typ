@@ -46,6 +46,7 @@
     caption[Colon capsule finding],
     large("Patient " + finding.patient_id),
     (
+      if finding.exam_id != "" { "Examination " + finding.exam_id },
       if finding.accession != "" { "Accession number " + finding.accession },
       if finding.exam_date != "" { "Examined " + finding.exam_date },
     ).filter(one => one != none).join(" · "),
@@ -127,7 +128,7 @@
       [Page #counter(page).display() of #counter(page).final().first()]
     }),
   )
-  lines(finding.doubt)
+  lines(..finding.notices.map(strong))
   outcome
   polyps
   left-out

@@ -4,11 +4,11 @@ import html
 import re
 import unicodedata
 from dataclasses import replace
-from pathlib import Path
 
 from miv.clinic.findings.finding import Finding, Still
 from miv.clinic.pages.pictures import Picture
-from miv.clinic.pages.templating import read_asset, write_page
+from miv.clinic.pages.templating import filled, read_asset
+from storage.tables.examinations import Heading
 
 _FRAME = re.compile(
     r'<span class="frame">\s*(?:<img src="(?P<uri>data:image/[^"]+)" alt="The frame at (?P<when>'
@@ -16,19 +16,21 @@ _FRAME = re.compile(
 )
 
 
-def finding_name(number: int, patient_id: str) -> str:
-    """Name a finding's page by the patient's position, with the id's letters and digits."""
+def finding_name(number: int, heading: Heading) -> str:
+    """Name a finding's files by the examination's number, with its ids' letters and digits."""
     plain = "".join(
         unicodedata.normalize("NFKD", letter).encode("ascii", "ignore").decode() or letter
-        for letter in unicodedata.normalize("NFC", patient_id)
+        for letter in unicodedata.normalize("NFC", f"{heading.patient_id} {heading.exam_id}")
     )
-    return "-".join([f"{number:03d}", *re.findall(r"[^\W_]+", plain)])[:60] + ".html"
+    return "-".join([f"{number:03d}", *re.findall(r"[^\W_]+", plain)])[:60]
 
 
-def write_finding(path: Path, finding: Finding) -> None:
-    """Write the finding as one HTML file."""
+def finding_page(finding: Finding) -> bytes:
+    """Return the finding as one HTML file."""
     style = read_asset("findings/printed/finding.css")
-    write_page(path, "findings/printed/finding.html.j2", style=style, finding=finding)
+    return "".join(
+        filled("findings/printed/finding.html.j2", style=style, finding=finding)
+    ).encode()
 
 
 def with_pictures_of(page: str, finding: Finding) -> Finding:

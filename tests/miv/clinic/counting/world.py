@@ -5,13 +5,17 @@ directions. A crop is the same with the polyp for the place, and all polyps' cro
 """
 
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import torch
 
 from flows.matching.examples import examples_of
-from flows.matching.tables import CountTables
+from flows.matching.proposing import proposal_of
+from miv.clinic.cases.flags import Flags
+from miv.clinic.cases.proposals import Terms
+from miv.clinic.cases.tables import CountTables
 from miv.clinic.counting.fitting.choice import fit_grouper
 from miv.clinic.counting.fitting.crossfit import UNFITTED
 from miv.clinic.counting.fitting.examples import Trial
@@ -22,6 +26,7 @@ from miv.settings import ExemplarSettings
 from miv.simulation.recordings import Recording
 from miv.verification.design.design import Design
 from storage.tables.boxes import Boxes, rows_by_label
+from storage.tables.examinations import Heading
 
 WIDTH, SHARE = 128, 0.02
 LIGHT = np.random.default_rng(0).normal(size=(2, 2 * WIDTH))
@@ -119,8 +124,12 @@ def fitted(cohort):
 
 def counted(grouper, new):
     """Count one patient as `identify` does, with the default share."""
-    count = grouper.count(boxes := Boxes.of(new.frames), new.embeddings, SHARE)
-    return CountTables.of("p", new.frames, boxes, count, grouper.rule.limit)
+    count = grouper.count(Boxes.of(new.frames), new.embeddings, SHARE)
+    rows = new.frames.reset_index(drop=True)
+    flags = Flags(Heading("p"), rows, rows)
+    proposal = proposal_of(flags, count, grouper.rule.limit, Terms(matcher=""))
+    tables = CountTables.of(flags, proposal)._asdict()
+    return SimpleNamespace(**tables, frames=proposal.rows(flags), likeness=proposal.pairs)
 
 
 def polyps_in(grouper, new):

@@ -2,18 +2,21 @@
 
 import itertools
 import json
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 from PIL import Image
 
+from benchmarks.counting.player import made_count
+from flows.steps.paging import publish_with_page
 from flows.steps.reviewing import apply_review
+from miv.clinic.cases.proposals import Terms
+from miv.clinic.cases.result import Result
 from miv.clinic.findings.referral import ReferralRule
-from miv.clinic.findings.result import Result, review_record
-from miv.clinic.review.briefs import model_briefs
-from miv.clinic.review.page import write_review
-from storage.files.formats import stamped, write_record
+from storage.files.formats import stamped
+from storage.tables.examinations import Heading
 
 SIGNED_AT = "2026-03-02T10:15:00+01:00"
 
@@ -38,6 +41,13 @@ class Made:
     def out(self):
         return self.folder.with_name("out")
 
+    @property
+    def id(self):
+        return json.loads((self.folder / "result.json").read_text())["result_id"]
+
+    def case(self, patient):
+        return self.result.find(Heading(patient))
+
     def apply(self, *files):
         return apply_review(files, self.folder, self.out)
 
@@ -46,7 +56,7 @@ class Made:
 
     def reading(self, patient, groups=None, *, sizes=(), signed=True, **entries):
         """A patient of a decisions file. `a:0:2` is part of `a`. The unnamed are dismissed."""
-        own = self.result.examinations[patient]
+        own = self.case(patient).examination()
 
         def part(name):
             name, *span = name.split(":")
@@ -64,6 +74,7 @@ class Made:
         named = {name.split(":")[0] for group in groups for name in group}
         return {
             "patient_id": patient,
+            "groups_id": own.groups_id,
             "polyps": polyps,
             "dismissed": [
                 part(name) | {"seen": True} for name in own.detections if name not in named
@@ -74,7 +85,7 @@ class Made:
         }
 
     def decisions(self, reader, *patients, **more):
-        record = {"result_id": self.result.id, "reader": reader, "patients": patients}
+        record = {"result_id": self.id, "reader": reader, "patients": patients}
         path = self.folder.with_name(f"{len(list(self.folder.parent.glob('*.json')))}.json")
         path.write_text(json.dumps(stamped("decisions", record) | more))
         return path
@@ -90,7 +101,10 @@ def make_result(
     lengths=None,
     columns=None,
     rule=None,
-    **record,
+    matcher="c0ffee",
+    matcher_name="best",
+    formed_detections=True,
+    anew=True,
 ):
     """Write a result whose patients have these groups of detections, a minute apart by name.
 
@@ -98,6 +112,7 @@ def make_result(
     p_polyp: of some groups, each named by its first detection. The rest have 1
     lengths: the frames of some detections. The rest have five
     columns: a value for all rows, for some detections, or for each frame; None removes a column
+    anew: whether what the folder holds is removed first
     """
     rows, supply = [], itertools.cycle(paths)
     for patient, members in groups.items():
@@ -114,30 +129,24 @@ def make_result(
                 rows.append({column: value for column, value in row.items() if value is not None})
     keys = ["patient_id", "detection_id", "group_id", "frame", "path"]
     frames = pd.DataFrame(rows, columns=None if rows else keys)
-    counts = pd.DataFrame({"patient_id": list(groups), "unfamiliar": False})
-    beliefs = [
-        (p, (p_polyp or {}).get(group[0], 1.0)) for p, own in groups.items() for group in own
-    ]
-    polyps = pd.DataFrame(beliefs, columns=["patient_id", "p_polyp"])
-    record = {
-        "result_id": "r1",
-        "matcher": "c0ffee",
-        "matcher_name": "best",
-        "warnings": [],
-        "formed_detections": True,
-        **review_record(counts, polyps, frames, rule or ReferralRule()),
-        **record,
-    }
-    write_record("result", folder / "result.json", record)
-    frames.to_parquet(folder / "frames.parquet")
-    result = Result.of(record, frames)
-    names = {patient: {*own.detections} for patient, own in result.examinations.items()}
-    links = [
-        (p, *two, value)
-        for p in groups
-        for two, value in (close or {}).items()
-        if {*two} <= names[p]
-    ]
-    likeness = pd.DataFrame(links, columns=["patient_id", "detection_a", "detection_b", "likeness"])
-    write_review(folder / "review.html", result, model_briefs(result, likeness))
+    terms = Terms(matcher=matcher, matcher_name=matcher_name, rule=rule or ReferralRule())
+    counted = []
+    for patient, own in groups.items():
+        names = {name for group in own for name in group}
+        links = [(*two, value) for two, value in (close or {}).items() if {*two} <= names]
+        counted.append(
+            made_count(
+                patient,
+                frames[frames["patient_id"] == patient],
+                [(p_polyp or {}).get(group[0], 1.0) for group in own],
+                pd.DataFrame(links, columns=["detection_a", "detection_b", "likeness"]),
+                terms,
+                is_formed=formed_detections,
+            )
+        )
+    if anew:
+        shutil.rmtree(folder, ignore_errors=True)
+    result = Result.open(folder, create=True)
+    result.add(counted)
+    publish_with_page(result)
     return Made(folder, result)

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from dataclasses import replace
 
-import pandas as pd
 import pytest
 from fhir.resources.R4B.bundle import Bundle
 from fontTools.fontBuilder import FontBuilder
@@ -15,11 +14,8 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from pypdf import PdfReader
 
 from miv.clinic.findings.finding import describe_finding
-from miv.clinic.findings.outcomes import Outcome, Signature
-from miv.clinic.findings.printed.page import with_pictures_of, write_finding
-from miv.clinic.findings.readings import WORDS, Reading
-from miv.clinic.findings.referral import ReferralRule
-from miv.clinic.findings.result import Result, review_record
+from miv.clinic.findings.printed.page import finding_page, with_pictures_of
+from miv.clinic.findings.readings import WORDS, Reading, Work
 from miv.clinic.pages.pictures import Picture
 from tests.miv.clinic.review.made import SIGNED_AT
 
@@ -157,11 +153,9 @@ def test_sizes_keep_their_bounds(make):
     [
         (["007", ""], ["2026-03-01 00:00:00", "2026-03-01"], ["007", "2026-03-01"], ""),
         (["007", "NA"], ["03/04/2026", ""], ["007"], "year first"),
-        (["007", "008"], ["2026-03-01", ""], [], "several values"),
-        (["007", "007"], ["2026-03-01", "2026-09-01"], [], "several values"),
     ],
 )
-def test_only_an_unambiguous_accession_and_date_are_stated(make, accessions, dates, stated, warned):
+def test_the_accession_and_an_unambiguous_date_are_stated(make, accessions, dates, stated, warned):
     given = {"accession": accessions, "exam_date": dates}
     columns = {name: {"d00": first, "d01": second} for name, (first, second) in given.items()}
     made, warnings = sign(make, columns=columns)
@@ -170,38 +164,33 @@ def test_only_an_unambiguous_accession_and_date_are_stated(make, accessions, dat
     assert [*found, *filter(None, [report.get("effectiveDateTime")])] == stated
     assert [warned in one for one in warnings] == ([True] if warned else [])
     for form in (sheets(made)[0], (made.out / "findings/001-p.html").read_text()):
-        assert ("Accession number" in form) == (dates[0][:10] in form) == bool(stated)
-        assert ("several" in form) == (not stated)
+        assert ("Accession number" in form, dates[0][:10] in form) == (True, True)
 
 
-def test_a_patient_with_no_box_keeps_their_accession_number():
-    listed = pd.DataFrame({"patient_id": ["p"], "path": "", "group_id": None, "accession": "007"})
-    none = listed.assign(detection_id="", p_polyp=0.0).iloc[:0]
-    record = review_record(listed.assign(unfamiliar=False), none, listed, ReferralRule())
-    record |= {"result_id": "r", "matcher": "m", "matcher_name": "", "formed_detections": True}
-    assert Result.of(record, none).examinations["p"].stated("accession") == {"007"}
-
-
-def test_an_amended_report_keeps_its_identifier_and_an_undated_one_is_valid(make):
+def test_an_amended_report_keeps_its_identifier(make):
     made, _ = sign(make, sizes=["4"])
     (before,) = resources(made, "DiagnosticReport")
-    made.apply(made.decisions("Dr A", made.reading("p", sizes=["9"]) | {"signed_at": None}))
+    made.apply(made.decisions("Dr A", made.reading("p", sizes=["9"])))
     (after,) = resources(made, "DiagnosticReport")
     assert before["identifier"] == after["identifier"]
-    assert "issued" not in after
+    assert (before["status"], after["status"]) == ("final", "amended")
+    assert "Version 2. It replaces all earlier versions." in sheets(made)[0]
+
+
+def test_an_undated_report_is_valid(make):
+    made = make({"p": [["a"]]})
+    made.apply(made.decisions("Dr A", made.reading("p") | {"signed_at": None}))
+    assert "issued" not in resources(made, "DiagnosticReport")[0]
     assert PdfReader(pdf_of(made)).metadata.creation_date is None
 
 
-def test_a_picture_of_another_time_or_box_is_not_taken_from_an_earlier_page(make, tmp_path):
+def test_a_picture_of_another_time_or_box_is_not_taken_from_an_earlier_page(make):
     made = make({"p": [["a"]]})
     reading = Reading.model_validate(made.reading("p"))
-    outcome = Outcome(
-        made.result.examinations["p"], reading, "confirmed", (Signature("A", reading),)
-    )
-    finding, _ = describe_finding(made.result, outcome)
-    write_finding(page := tmp_path / "page.html", finding)
+    outcome = made.case("p").outcome([Work(reader="A", reading=reading)])
+    page = finding_page(finding := describe_finding(outcome, "report", 1, {})).decode()
     (polyp,) = finding.polyps
     for change in [{}, {"when": "2:00:00.0"}, {"box": [9.0, 8.0, 30.0, 24.0]}]:
         still = replace(polyp.still, picture=Picture("", 1, 1), **change)
         lacking = replace(finding, polyps=(replace(polyp, still=still),))
-        assert with_pictures_of(page.read_text(), lacking) == (lacking if change else finding)
+        assert with_pictures_of(page, lacking) == (lacking if change else finding)

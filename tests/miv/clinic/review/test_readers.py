@@ -4,9 +4,6 @@ import json
 import re
 import shutil
 
-import pytest
-
-from storage.errors import InputError
 from storage.tables.frame_table import read_cohort
 from tests.reader import Reader
 
@@ -95,8 +92,8 @@ def test_the_page_of_disagreements_asks_only_where_the_readers_differ(reader, ma
         "disputed",
         "confirmed",
     ]
-    with pytest.raises(InputError, match="Apply it alone"):
-        made.apply(settled, made.decisions("A", *first))
+    made.apply(settled, made.decisions("A", *first))
+    assert made.table("findings")["reader"].tolist() == ["A; B; C", "A; B"]
 
 
 def test_a_second_reader_in_the_same_browser_sees_nothing_of_the_first(reader, make, tmp_path):
@@ -138,7 +135,7 @@ def test_saved_work_holds_no_id_and_is_not_applied_to_another_result(reader, mak
     stored = reader.page.evaluate("JSON.stringify(localStorage)")
     assert "dismiss" in stored
     assert not re.search("patient-x|detection-y|data:", stored)
-    assert reader.open(make(groups, result_id="r2").page).kind == "group"
+    assert reader.open(make(groups, matcher="r2").page).kind == "group"
 
 
 def test_a_second_tab_of_the_same_reader_follows_the_first(reader, make, tmp_path):
@@ -197,7 +194,7 @@ def test_a_file_that_is_not_the_readers_own_or_is_damaged_gets_a_message(reader,
     for path, message in [
         (cut_off, "cut off"),
         (made.decisions("Reader B", good), "by Reader B"),
-        (made.decisions("Reader A", good, result_id="r2"), "another result"),
+        (made.decisions("Reader A", good | {"groups_id": "other"}), "another result"),
         (made.decisions("Reader A", good, format_version=99), "another release"),
         (made.decisions("Reader A", good | {"polyps": good["polyps"] * 2}), "damaged"),
         (made.folder / "result.json", "holds no decisions"),
@@ -238,21 +235,21 @@ def test_a_mistyped_name_is_noticed_and_can_be_corrected(reader, make):
 
 
 def test_a_full_storage_gives_up_only_other_pages_work_that_was_downloaded(reader, make):
-    reader.open(make(TWO, result_id="r1").page).press("x Enter").sign().download()
-    reader.open(make(TWO, result_id="r2").page).press("x")
-    reader.open(make(TWO, result_id="r3").page)
+    reader.open(make(TWO, matcher="r1").page).press("x Enter").sign().download()
+    reader.open(make(TWO, matcher="r2").page).press("x")
+    reader.open(make(TWO, matcher="r3").page)
     reader.page.evaluate("""() => {
         for (let size = 1 << 23, key = 0; size > 0; size >>= 1)
             try { localStorage.setItem(key++, "x".repeat(size)); } catch {}
     }""")
     assert not reader.press("x").page.is_visible("#storage-notice")
-    firsts = [reader.open(make(TWO, result_id=one).page).cards for one in ("r1", "r2", "r3")]
+    firsts = [reader.open(make(TWO, matcher=one).page).cards for one in ("r1", "r2", "r3")]
     assert firsts == [["a", "b"], ["c"], ["c"]]
 
 
 def test_tabs_and_downloads_say_whose_they_are_and_how_far(reader, make):
-    reader.open(make(TWO, result_id="3f9c2a71").page, "Réader/A")
-    assert reader.page.title() == "007 · Réader/A · Polyp review 3f9c2a"
+    reader.open((made := make(TWO)).page, "Réader/A")
+    assert reader.page.title() == f"007 · Réader/A · Polyp review {made.id[:6]}"
     names = [reader.download().name, reader.sign().download().name]
     for signed, name in enumerate(names):
         assert re.fullmatch(

@@ -1,6 +1,7 @@
 """A review of real results that releases stored."""
 
 import json
+import re
 import tarfile
 
 import pandas as pd
@@ -41,7 +42,9 @@ def test_a_stored_finding_whose_frames_are_gone_gets_a_pdf_with_its_pictures(tmp
     frames.assign(path=str(tmp_path / "archived.png")).to_parquet(result / "frames.parquet")
     page = (out / "findings/001-new-01.html").read_text()
     assert apply_review([tmp_path / "signed.json"], result, out).warnings == []
-    assert (out / "findings/001-new-01.html").read_text() == page
+    assert (out / "earlier-1/findings/001-new-01.html").read_text() == page
+    anew = (out / "findings/001-new-01.html").read_text()
+    assert re.findall('src="[^"]*', anew) == re.findall('src="[^"]*', page)
     (sheet,) = PdfReader(out / "findings/pdf/001-new-01.pdf").pages
     assert "No picture" not in sheet.extract_text()
     assert sheet.images

@@ -7,6 +7,7 @@ import pytest
 from flows.steps.identifying import identify_into
 from flows.steps.importing.boxes import import_boxes
 from flows.steps.reviewing import apply_review
+from miv.clinic.cases.result import Result
 from miv.clinic.findings.referral import ReferralRule
 from miv.simulation.generated.recordings import write_recordings
 from storage.tables.frame_table import read_cohort, read_detections
@@ -103,7 +104,7 @@ def test_the_cohort_from_videos_has_the_same_pictures_boxes_and_times(reader, re
     correct(reader, result, "Reader A", dismiss=False)
     apply_review([reader.sign().download()], result, tmp_path / "out")
     cohort = read_cohort(tmp_path / "out/cohort.csv").hashed().frames
-    counted = pd.read_parquet(result / "frames.parquet")
+    counted = Result.open(result).cases()[0].examination().rows
     assert cohort["polyp_id"].nunique() == 2
     cohort, counted = (own.sort_values(["camera", "frame"]) for own in (cohort, counted))
     for column in ("path", "frame", "frame_hash", "x_min", "y_min", "x_max", "y_max"):

@@ -4,8 +4,8 @@
 // likeliest polyp come first, and those of the most doubtful flag last.
 
 export class Examination {
-  // `entries` are what a reader enters about a polyp, and `rule` is the referral rule.
-  constructor({ id, key, boxes, detections, links, opinions, ...facts }, { entries, rule }) {
+  // `entries` are what a reader enters about a polyp.
+  constructor({ id, key, boxes, detections, links, opinions, rule, ...facts }, { entries }) {
     Object.assign(this, { id, key, boxes, entries, rule, facts, size: boxes.frame.length });
     let stop = 0;
     this.detections = detections.map(([name, length, group]) => {

@@ -22,8 +22,11 @@ export function toFile(exam, reading) {
       size_mm: largestSize([entryOf(exam, reading, group, "size_mm")]),
     };
   };
+  const { patient_id, exam_id, groups_id } = exam.facts.start;
   return {
-    patient_id: exam.id,
+    patient_id,
+    exam_id,
+    groups_id,
     signed: reading.signedAt !== null,
     signed_at: reading.signedAt,
     changed_at: reading.changedAt,

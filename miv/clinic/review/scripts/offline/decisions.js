@@ -32,25 +32,23 @@ export function parseDecisions(text, { header }, exams) {
     throw new Refusal("That file is cut off, or is no decisions file. Download it again.");
   }
   if (file?.kind !== header.kind) throw new Refusal("That file holds no decisions.");
-  if (file.result_id !== header.result_id)
-    throw new Refusal("Those decisions belong to another result.");
   if (file.format_version !== header.format_version)
     throw new Refusal(
       "That file comes from another release. Load it in the page that it came from.",
     );
   if (JSON.stringify(file.settles) !== JSON.stringify(header.settles))
     throw new Refusal("Those decisions come from another page of this result.");
-  const byId = new Map(exams.map((exam) => [exam.id, exam]));
+  const byId = new Map(exams.map((exam) => [exam.facts.start.groups_id, exam]));
   const readings = new Map();
   try {
     for (const patient of file.patients) {
-      const exam = byId.get(patient.patient_id);
+      const exam = byId.get(patient.groups_id);
       if (exam) readings.set(exam, fromFile(exam, patient));
     }
   } catch {
     throw new Refusal("That file is damaged: its groups do not fit these patients.");
   }
-  if (!readings.size) throw new Refusal("That file holds none of this page's patients.");
+  if (!readings.size) throw new Refusal("Those decisions belong to another result or page.");
   return { reader: String(file.reader), readings };
 }
 

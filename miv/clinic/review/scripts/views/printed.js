@@ -13,6 +13,8 @@ export function fillPrinted({ exam, reading, session }) {
   const texts = {
     title: signedAt ? "Colon capsule finding" : "Draft: not signed",
     patient: exam.id,
+    rule: exam.rule.text,
+    matcher: exam.facts.matcher,
     count: polyps.length,
     largest: largest ? `${largest} mm` : "–",
     referral: signedAt ? outcome : "–",

@@ -1,48 +1,66 @@
-"""A result of `identify` as a review needs it: each patient's boxes, and the referral rule."""
+"""An examination as a review needs it: its boxes, in the matcher's detections and groups."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from itertools import groupby
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from miv.clinic.findings.readings import GIVEN, BestFrame, Part, Polyp, Reading
 from miv.clinic.findings.referral import ReferralRule, largest_size
-from storage.tables.columns import (
-    OF_EXAMINATION,
-    QUALITY,
-    SECONDS,
-    clock_time,
-    is_missing,
-    optional,
-)
+from storage.tables.columns import QUALITY, SECONDS, clock_time, optional
+from storage.tables.examinations import Heading
 
 DISMISSED = 0
 """The label of a box that is in no polyp."""
 LIKELY = 0.5
 """A group whose `p_polyp` reaches this is a likely polyp. Any other is a doubtful flag."""
 
+Label = TypeVar("Label", bound=Hashable)
+
 
 @dataclass(frozen=True, eq=False)
 class Examination:
-    """One patient's rows of `frames.parquet`. A box is known by its position in `rows`."""
+    """One examination's boxes, as one matcher grouped them. A box is known by its position.
 
-    patient_id: str
+    `rows` has each detection's boxes together. Its index names each box, whoever groups them.
+    """
+
+    heading: Heading
     rows: pd.DataFrame
-    p_polyp: Sequence[float] = ()
-    """Of each group, from group 1 on. Without it, every group is a polyp."""
+    p_polyp: Sequence[float]
+    """Of each group, from group 1 on."""
+    groups_id: str = ""
+    matcher: str = ""
+    """The matcher's name and checksum, as a finding states them."""
+    rule: ReferralRule = field(default_factory=ReferralRule)
+    formed_detections: bool = True
+    """Whether the product formed the detections. If so, `frame` counts within the recording."""
     unfamiliar: bool = False
     set_aside: int = 0
-    """Boxes that `identify` left out, for a low confidence or an unreadable frame."""
-    given: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The values of `accession` and `exam_date` in the input, also in its rows that are no box."""
+    """Boxes that were left out, for a low confidence or an unreadable frame."""
+    cautions: Sequence[str] = ()
+    """What the import warned of, such as an end of the recording that was not examined."""
+    added: frozenset[str] = frozenset()
+    """The detections that a reader has added. Each is one box, in a group with `p_polyp` 0."""
 
-    def stated(self, column: str) -> set[str]:
-        """Return the different values that the input gives in `accession` or `exam_date`."""
-        return {*self.given.get(column, ()), *_filled(optional(self.rows, column))}
+    def with_added(self, rows: pd.DataFrame) -> "Examination":
+        """Append boxes that the detector missed, each with a `detection_id` of its own."""
+        if rows.empty:
+            return self
+        groups = len(self.p_polyp) + 1 + np.arange(len(rows))
+        joined = pd.concat([self.rows, rows.assign(group_id=groups)])
+        texts = joined.select_dtypes("str").columns
+        return replace(
+            self,
+            rows=joined.fillna(dict.fromkeys(texts, "")),
+            p_polyp=[*self.p_polyp, *[0.0] * len(rows)],
+            added=self.added.union(rows["detection_id"]),
+        )
 
     @cached_property
     def detections(self) -> dict[str, range]:
@@ -91,6 +109,10 @@ class Examination:
     def box(self, place: BestFrame) -> int:
         return self.detections[place.detection_id][place.box]
 
+    def place_of(self, box: int) -> BestFrame:
+        detection = self.rows["detection_id"].iat[box]
+        return BestFrame(detection_id=detection, box=box - self.detections[detection].start)
+
     def best_of(self, boxes: Sequence[int]) -> int:
         return boxes[int(self.quality[list(boxes)].argmax())]
 
@@ -110,6 +132,48 @@ class Examination:
             labels[self.boxes(polyp.parts)] = number
         return labels
 
+    def parts_by(self, labels: Sequence[Label]) -> dict[Label, list[Part]]:
+        """Cut the detections wherever their boxes' label changes. Return each label's parts."""
+        parts: dict[Label, list[Part]] = {}
+        for name, boxes in self.detections.items():
+            start = 0
+            for label, run in groupby(labels[boxes.start : boxes.stop]):
+                stop = start + len(list(run))
+                part = Part(detection_id=name, start=start, stop=stop, seen=True, checked=True)
+                parts.setdefault(label, []).append(part)
+                start = stop
+        return parts
+
+    def taken_over(self, reading: Reading, made_on: "Examination") -> Reading:
+        """Express a signed reading of the same boxes in these detections.
+
+        A box that its reader never saw, since another reader added it, counts as dismissed.
+        """
+        if (made_on.groups_id, made_on.added) == (self.groups_id, self.added):
+            return reading
+        labels = pd.Series(made_on.labels(reading), made_on.rows.index)
+        parts = self.parts_by(labels.reindex(self.rows.index, fill_value=DISMISSED).tolist())
+        best = [made_on.rows.index[made_on.box(polyp.best)] for polyp in reading.polyps]
+        polyps = tuple(
+            polyp.model_copy(update={"parts": tuple(parts[number]), "best": self.place_of(box)})
+            for number, (polyp, box) in enumerate(
+                zip(reading.polyps, self.rows.index.get_indexer(best).tolist(), strict=True), 1
+            )
+        )
+        dismissed = tuple(parts.get(DISMISSED, ()))
+        changes = {"groups_id": self.groups_id, "polyps": polyps, "dismissed": dismissed}
+        return reading.model_copy(update=changes)
+
+    def reading_of(self, polyps: Iterable[Polyp], dismissed: Iterable[Part]) -> Reading:
+        """Return a reading of this examination that nobody has signed."""
+        return Reading(
+            patient_id=self.heading.patient_id,
+            exam_id=self.heading.exam_id,
+            groups_id=self.groups_id,
+            polyps=tuple(polyps),
+            dismissed=tuple(dismissed),
+        )
+
     def same_grouping(self, first: Reading, second: Reading) -> bool:
         """Whether two readings dismiss the same boxes, and make the same polyps of the rest."""
         a, b = ({tuple(self.boxes(one.parts)) for one in own.polyps} for own in (first, second))
@@ -128,11 +192,9 @@ class Examination:
             counts = Counter(filter(None, map(self.texts(column).__getitem__, boxes)))
             return max(counts, key=counts.__getitem__, default="")
 
-        best = self.best_of(boxes)
-        detection = self.rows["detection_id"].iat[best]
         return Polyp(
             parts=tuple(parts),
-            best=BestFrame(detection_id=detection, box=best - self.detections[detection].start),
+            best=self.place_of(self.best_of(boxes)),
             **{name: commonest(name) for name in GIVEN}
             | {"size_mm": largest_size(map(self.texts("size_mm").__getitem__, boxes))},
         )
@@ -144,10 +206,7 @@ class Examination:
         ids = self.rows["group_id"].tolist()
         for detection, boxes in self.detections.items():
             groups.setdefault(ids[boxes.start], []).append(detection)
-        return dict(sorted(groups.items(), key=lambda item: (-self._belief(item[0]), item[0])))
-
-    def _belief(self, group: int) -> float:
-        return self.p_polyp[group - 1] if self.p_polyp else 1.0
+        return dict(sorted(groups.items(), key=lambda item: (-self.p_polyp[item[0] - 1], item[0])))
 
     @cached_property
     def model_reading(self) -> Reading:
@@ -155,11 +214,11 @@ class Examination:
         polyps, doubted = [], []
         for group, detections in sorted(self.groups.items()):
             parts = [*map(self.whole, detections)]
-            if self._belief(group) >= LIKELY:
+            if self.p_polyp[group - 1] >= LIKELY:
                 polyps.append(self.polyp_of(parts))
             else:
                 doubted += parts
-        return Reading(patient_id=self.patient_id, polyps=tuple(polyps), dismissed=tuple(doubted))
+        return self.reading_of(polyps, doubted)
 
     def counterparts(self, reading: Reading, other: Reading) -> list[Polyp | None]:
         """For each polyp of `reading`, return the polyp of `other` that stands for the same one.
@@ -172,76 +231,3 @@ class Examination:
         ours, theirs = (Counter(pair[side] for pair in pairs) for side in (0, 1))
         found = {a: other.polyps[b - 1] for a, b in pairs if ours[a] == theirs[b] == 1}
         return [found.get(number) for number in range(1, len(reading.polyps) + 1)]
-
-
-@dataclass(frozen=True)
-class Result:
-    """What `identify` found, for the review page and for `apply-review` alike."""
-
-    id: str
-    examinations: dict[str, Examination]
-    rule: ReferralRule
-    matcher: str
-    """The matcher's name and checksum, as a finding states them."""
-    formed_detections: bool
-    """Whether the product formed the detections. If so, `frame` counts within the recording."""
-
-    @classmethod
-    def of(cls, record: Mapping[str, Any], frames: pd.DataFrame) -> "Result":
-        """Build it from the content of `result.json` and `frames.parquet`."""
-        order = frames.groupby(["patient_id", "detection_id"], sort=False).ngroup()
-        rows = dict(
-            iter(frames.iloc[order.argsort(kind="stable")].groupby("patient_id", sort=False))
-        )
-        examinations = [
-            Examination(
-                patient["patient_id"],
-                rows.get(patient["patient_id"], frames.iloc[:0]),
-                patient.get("p_polyp", ()),
-                patient["unfamiliar"],
-                patient["set_aside"],
-                patient.get("given", {}),
-            )
-            for patient in record["patients"]
-        ]
-        name, checksum = record["matcher_name"], record["matcher"]
-        return cls(
-            id=record["result_id"],
-            examinations={own.patient_id: own for own in examinations},
-            rule=ReferralRule(**record["referral_rule"]),
-            matcher=f"{name} ({checksum})" if name else checksum,
-            formed_detections=record["formed_detections"],
-        )
-
-
-def review_record(
-    counts: pd.DataFrame, polyps: pd.DataFrame, boxes: pd.DataFrame, rule: ReferralRule
-) -> dict[str, Any]:
-    """Return what `result.json` must hold for a review, besides the matcher.
-
-    polyps: patient_id and p_polyp, in order of each patient's groups
-    boxes: every input row, with no `group_id` if it was set aside
-    """
-    set_aside = Counter(boxes.loc[boxes["group_id"].isna() & (boxes["path"] != ""), "patient_id"])
-    beliefs = {name: own.tolist() for name, own in polyps.groupby("patient_id")["p_polyp"]}
-    columns = [column for column in OF_EXAMINATION if column in boxes]
-    given = {
-        name: {column: sorted(_filled(own[column])) for column in columns}
-        for name, own in boxes[["patient_id", *columns]].groupby("patient_id")
-    }
-    patients = [
-        {
-            "patient_id": name,
-            "p_polyp": beliefs.get(name, []),
-            "unfamiliar": bool(unfamiliar),
-            "set_aside": set_aside[name],
-            "given": given.get(name, {}),
-        }
-        for name, unfamiliar in zip(counts["patient_id"], counts["unfamiliar"], strict=True)
-    ]
-    return {"referral_rule": asdict(rule), "patients": patients}
-
-
-def _filled(cells: pd.Series) -> set[str]:
-    texts = (str(cell).strip() for cell in cells.dropna().unique())
-    return {text for text in texts if not is_missing(text)}

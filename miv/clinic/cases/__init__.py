@@ -1,0 +1,1 @@
+"""A result: the folder in which examinations, their groups, reviews and findings last."""

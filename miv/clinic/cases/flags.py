@@ -1,0 +1,64 @@
+"""One examination's input: what a detector or a person flagged in it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from storage.files.identity import fingerprint
+from storage.frames.boxes import CORNERS
+from storage.tables.columns import corners_of, optional
+from storage.tables.examinations import Heading, examinations_in
+from storage.tables.frame_table import FrameTable
+
+
+@dataclass(frozen=True, eq=False)
+class Flags:
+    """One examination's rows of a table of boxes."""
+
+    heading: Heading
+    rows: pd.DataFrame
+    """The checked rows, with their frames' hashes."""
+    listed: pd.DataFrame
+    """Every row as the user gave it, under the same index."""
+    formed_detections: bool = True
+    """Whether the table leaves the detections to the matcher."""
+    set_aside: int = 0
+    """Boxes that were left out of `rows`, for a low confidence or an unreadable frame."""
+    cautions: Sequence[str] = ()
+    """What the reader should know about the import. The review and the finding show it."""
+
+    @cached_property
+    def _marks(self) -> pd.DataFrame:
+        """What makes each box the one that it is. A path, time or segment may be corrected."""
+        rows, hashes = self.rows, optional(self.rows, "frame_hash")
+        marks = {
+            "camera": optional(rows, "camera"),
+            "frame": rows["frame"],
+            "picture": hashes.where(hashes != "", rows["path"]),
+            "detection": optional(rows, "detection_id") if not self.formed_detections else "",
+            **dict(zip(CORNERS, corners_of(rows).round(2).T, strict=True)),
+        }
+        return pd.DataFrame(marks).reset_index(drop=True).sort_values(list(marks))
+
+    @cached_property
+    def id(self) -> str:
+        """A hash of whose boxes they are, and which. A review belongs to it."""
+        heading = self.heading
+        return fingerprint(heading.patient_id, heading.exam_id, self._marks.to_csv(index=False))
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """Each row's number among the boxes, which is the same wherever `id` is."""
+        return np.argsort(self._marks.index.to_numpy())
+
+
+def flags_in(checked: FrameTable) -> Iterator[Flags]:
+    """Divide a table whose frames have been opened into its examinations."""
+    for heading, listed in examinations_in(checked.listed):
+        places = checked.frames.index.get_indexer(listed.index)
+        set_aside = int(((places < 0) & (listed["path"] != "")).sum())
+        rows = checked.frames.iloc[np.sort(places[places >= 0])]
+        yield Flags(heading, rows, listed, not checked.has_ids, set_aside)

@@ -1,0 +1,75 @@
+"""Which examination each row of a table belongs to. With no `exam_id`, a patient has one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+import pandas as pd
+
+from storage.files.s3 import Place
+from storage.tables.columns import EXAM_ID, is_missing, natural_order, optional
+from storage.tables.listing import line_of
+from storage.wording import some
+
+_STATED = ("exam_date", "accession")
+
+
+@dataclass(frozen=True)
+class Heading:
+    """Which examination it is. What the table does not give is an empty text."""
+
+    patient_id: str
+    exam_id: str = ""
+    exam_date: str = ""
+    """As `2026-03-02`, or else as the table gives it."""
+    accession: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.patient_id} / {self.exam_id}" if self.exam_id else self.patient_id
+
+
+def examinations_in(listed: pd.DataFrame) -> Iterator[tuple[Heading, pd.DataFrame]]:
+    """Yield each examination's heading and rows, in the order of their ids."""
+    for (patient, exam), rows in _grouped(listed):
+        stated = (_stated(rows, column) for column in _STATED)
+        yield Heading(patient, exam, *(own[0] if len(own) == 1 else "" for own in stated)), rows
+
+
+def examination_problems(source: Place, listed: pd.DataFrame) -> Iterator[str]:
+    """Report rows that may be of several examinations. Counted as one, they could hide a polyp."""
+    exams = optional(listed, EXAM_ID)
+    named = set(listed.loc[exams != "", "patient_id"])
+    for (patient, exam), rows in _grouped(listed):
+        if not exam and patient in named:
+            yield (
+                f"{source}, line {line_of(rows.index[0])}: exam_id is empty, though other rows of "
+                f"patient {patient} have one. Fill it in."
+            )
+        for column in _STATED:
+            if len(values := _stated(rows, column)) > 1:
+                yield (
+                    f"{source}: patient {Heading(patient, exam)} has several values of {column} "
+                    f"({some(values, 3)}). Give each examination an exam_id of its own, or correct "
+                    "the values."
+                )
+
+
+def _grouped(listed: pd.DataFrame) -> list[tuple[tuple[str, str], pd.DataFrame]]:
+    rows = listed[listed["patient_id"] != ""]
+    groups = rows.groupby([rows["patient_id"], optional(rows, EXAM_ID)])
+    return sorted(groups, key=lambda group: [*map(natural_order, group[0])])
+
+
+def _stated(rows: pd.DataFrame, column: str) -> list[str]:
+    """Return the different values in a column, of which one filled row is enough."""
+    texts = (str(cell).strip() for cell in optional(rows, column).dropna().unique())
+    filled = (text for text in texts if not is_missing(text))
+    return sorted(set(map(_day, filled) if column == "exam_date" else filled))
+
+
+def _day(text: str) -> str:
+    """Drop the time from an ISO date. Any other text stays: 03/04/2026 could be either month."""
+    try:
+        return datetime.fromisoformat(text).date().isoformat() if text[4:5] == "-" else text
+    except ValueError:
+        return text
