@@ -1,5 +1,6 @@
 """The Dask workers of a run: an existing cluster, SLURM jobs, or local processes."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import ExitStack, contextmanager
@@ -29,7 +30,7 @@ def working(workspace: Workspace, compute: Compute = _ANYWHERE) -> Iterator["Wor
     if outer := _current.get():
         yield outer
         return
-    with workspace.in_use(), ExitStack() as stack:
+    with workspace.in_use(), _quiet_dask(), ExitStack() as stack:
         workers = Workers(_pool(stack, workspace, compute), workspace, compute)
         stack.callback(_current.reset, _current.set(workers))
         yield workers
@@ -109,6 +110,18 @@ def check_cluster(compute: Compute = _ANYWHERE) -> None:
         connect(address).close()
     elif compute.slurm:
         check_slurm()
+
+
+@contextmanager
+def _quiet_dask() -> Iterator[None]:
+    """Keep Dask's account of every start and stop out of the log. Its warnings stay."""
+    log = logging.getLogger("distributed")
+    level = log.level
+    log.setLevel(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def _pool(stack: ExitStack, workspace: Workspace, compute: Compute) -> Pool:

@@ -62,6 +62,9 @@ def own_server(database: Path, *, port: int, login: str) -> Iterator[str]:
             settings.PREFECT_SERVER_ANALYTICS_ENABLED: False,
             settings.PREFECT_SERVER_REGISTER_BLOCKS_ON_START: False,
             settings.PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION: False,
+            # Without these two, `prefect deployment run --watch` does not say why a run failed.
+            settings.PREFECT_SERVER_LOGS_STREAM_OUT_ENABLED: True,
+            settings.PREFECT_SERVER_LOGS_STREAM_PUBLISHING_ENABLED: True,
             settings.PREFECT_UI_API_URL: url,
         }
         with settings.temporary_settings(changed):

@@ -1,4 +1,5 @@
 import errno
+import logging
 import os
 import socket
 import time
@@ -149,7 +150,7 @@ def test_each_card_of_this_machine_gets_a_worker_and_a_simclr_run(
 
 
 def test_local_workers_are_the_runs_alone_and_leave_its_environment_as_it_was(
-    run, empty, three_cards, monkeypatch
+    run, empty, three_cards, monkeypatch, caplog
 ):
     def look_around(label):
         worker = distributed.get_worker()
@@ -161,9 +162,12 @@ def test_local_workers_are_the_runs_alone_and_leave_its_environment_as_it_was(
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", "7")
     before = dict(os.environ)
+    caplog.set_level("INFO", "distributed")  # As in a deployment's run.
+    monkeypatch.setattr(logging.getLogger("distributed"), "propagate", True)
     with distributed.Client(empty):  # The program's own, which is not used.
         assert run(look_around, 1, gpu=True) == [("tls://", "tls://", 404)]
     assert dict(os.environ) == before
+    assert "Lost all workers" not in caplog.text
 
 
 @pytest.mark.parametrize("advances", [True, False])

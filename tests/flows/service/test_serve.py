@@ -52,6 +52,7 @@ def test_deployments_have_module_paths_and_described_parameters(service, miv):
 
 def test_a_deployed_study_ends_in_results_and_an_artifact(service, studied):
     assert studied.returncode == 0, studied.stdout + service.output()
+    assert "Finished in state Completed" in studied.stdout  # So `--watch` shows the run's log.
     assert (service.site.study / "results.csv").is_file()
     artifacts = {artifact["key"]: artifact["data"] for artifact in service.list("artifacts")}
     assert artifacts["results-quick"] == (service.site.study / "tables.md").read_text()
