@@ -20,6 +20,18 @@ x-direct: &direct
   NO_PROXY: &hosts localhost,127.0.0.1,prefect,scheduler,postgres,${NO_PROXY:-}
   no_proxy: *hosts
 
+# Each is passed on only if it is set, in .env or in the shell.
+x-accounts: &accounts
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
+  AWS_SESSION_TOKEN:
+  AWS_DEFAULT_REGION:
+  AWS_ENDPOINT_URL:
+  AWS_CA_BUNDLE:
+  HF_TOKEN:
+  HF_ENDPOINT:
+  HF_HUB_OFFLINE:
+
 # Dask takes work only from those who hold its key, and serves no page but /health.
 x-dask: &dask
   DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION: "True"
@@ -43,7 +55,7 @@ x-worker: &worker
   depends_on:
     scheduler: {condition: service_healthy}
   environment:
-    <<: [*direct, *dask]
+    <<: [*direct, *dask, *accounts]
     # Dask's defaults return memory after every training step, which then faults it in again.
     MALLOC_TRIM_THRESHOLD_: "536870912"
     MALLOC_MMAP_THRESHOLD_: "33554432"
@@ -80,6 +92,8 @@ services:
       PREFECT_SERVER_DATABASE_USER: prefect
       PREFECT_SERVER_DATABASE_PASSWORD: ${POSTGRES_PASSWORD:?Run make .env}
       PREFECT_SERVER_API_AUTH_STRING: ${MIV_LOGIN:?Run make .env}
+      PREFECT_SERVER_LOGS_STREAM_OUT_ENABLED: "true"
+      PREFECT_SERVER_LOGS_STREAM_PUBLISHING_ENABLED: "true"
       PREFECT_UI_API_URL: http://127.0.0.1:4200/api
       PREFECT_UI_STATIC_DIRECTORY: /home/miv/ui
     ports: ["127.0.0.1:4200:4200"]
@@ -96,7 +110,7 @@ services:
       prefect: {condition: service_healthy}
       scheduler: {condition: service_healthy}
     environment:
-      <<: [*direct, *dask]
+      <<: [*direct, *dask, *accounts]
       PREFECT_API_URL: http://prefect:4200/api
       PREFECT_API_AUTH_STRING: ${MIV_LOGIN:?Run make .env}
       PREFECT_RUNNER_SERVER_ENABLE: "true"

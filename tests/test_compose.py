@@ -21,6 +21,13 @@ def test_prefect_and_dask_ask_for_a_secret():
     ]
 
 
+def test_accounts_reach_the_services_that_read_frames_or_fetch_weights():
+    services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL", "HF_TOKEN"):
+        passed = {own for own in services if services[own]["environment"].get(name, "") is None}
+        assert passed == {"serve", "worker", "gpu-worker"}
+
+
 def test_make_adds_the_missing_secrets_and_keeps_them_private(tmp_path):
     def make():
         subprocess.run(["make", "--file", ROOT / "Makefile", ".env"], cwd=tmp_path, check=True)

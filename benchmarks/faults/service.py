@@ -58,8 +58,8 @@ class Services:
         run("createdb", "-h", "127.0.0.1", "-p", POSTGRES_PORT, "-U", "prefect", "prefect")
 
     def variables(self, name: str) -> dict[str, str]:
-        own = COMPOSE["services"][name]["environment"]
-        return self.environment | {key: self._on_loopback(value) for key, value in own.items()}
+        own = COMPOSE["services"][name]["environment"].items()
+        return self.environment | {key: self._on_loopback(value) for key, value in own if value}
 
     def start(self, name: str) -> None:
         """Start a service, and wait for its health check."""
