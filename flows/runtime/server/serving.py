@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 from prefect import Flow
 from prefect.exceptions import TerminationSignal
@@ -21,9 +22,10 @@ from prefect.settings import (
 )
 from prefect.types.entrypoint import EntrypointType
 
+from flows.runtime.server.frequent import FrequentRunner
 from flows.runtime.server.named import named_server, using_server
 from flows.runtime.server.own import login_file, own_server, stored_login
-from flows.runtime.server.records import close_unfinished_runs
+from flows.runtime.server.records import tidy_after_kill
 from storage.errors import InputError
 from storage.files.layout import Workspace
 
@@ -39,6 +41,8 @@ class Deployment:
     name: str = "default"
     parameters: Mapping[str, Any] = field(default_factory=dict)
     cron: str | None = None
+    has_work: Callable[[], bool] | None = None
+    """For a frequent schedule: a quick look at whether a run would do anything."""
 
 
 @contextmanager
@@ -64,25 +68,43 @@ def service_server(workspace: Workspace, port: int) -> Iterator[tuple[str, Path 
         }
         os.environ.update({setting.name: value for setting, value in client.items()})
         stack.enter_context(temporary_settings(client))
-        close_unfinished_runs()
+        tidy_after_kill()
         yield url, file
 
 
 def serve(deployments: Sequence[Deployment], *, on_ready: Callable[[], None]) -> None:
     """Register the deployments, and run them until SIGTERM or Ctrl-C."""
-    runner = _BoundedRunner(limit=_RUNS_AT_ONCE)
+    main = _BoundedRunner(limit=_RUNS_AT_ONCE)
+    frequent: dict[UUID, FrequentRunner] = {}
     for deployment in deployments:
-        # Given the flow itself, Prefect does not import it from the working folder.
-        runner.add_flow(
-            deployment.flow,
-            deployment.name,
-            cron=deployment.cron,
-            parameters=dict(deployment.parameters),
-            entrypoint_type=EntrypointType.MODULE_PATH,
-        )
+        if deployment.has_work:
+            runner = FrequentRunner(deployment.has_work, main.handle_sigterm)
+            frequent[_register(deployment, runner)] = runner
+        else:
+            _register(deployment, main)
     on_ready()
     with suppress(KeyboardInterrupt, TerminationSignal):
-        asyncio.run(runner.start())
+        asyncio.run(_run(main, frequent))
+
+
+def _register(deployment: Deployment, runner: Runner) -> UUID:
+    # Given the flow itself, Prefect does not import it from the working folder.
+    return runner.add_flow(
+        deployment.flow,
+        deployment.name,
+        cron=deployment.cron,
+        paused=False,
+        parameters=dict(deployment.parameters),
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )
+
+
+async def _run(main: Runner, frequent: Mapping[UUID, FrequentRunner]) -> None:
+    async with asyncio.TaskGroup() as group:
+        beside = [group.create_task(runner.serve(own)) for own, runner in frequent.items()]
+        await main.start()
+        for task in beside:
+            task.cancel()
 
 
 class _BoundedRunner(Runner):
