@@ -45,7 +45,7 @@ _PANELS: dict[str, list[Callable[..., object]]] = {
         counting.evaluate,
         counting.calibrate,
     ],
-    "Operate": [service.serve, forgetting.forget],
+    "Operate": [service.serve, service.status, service.refresh, forgetting.forget],
 }
 for panel, commands in _PANELS.items():
     for command in commands:

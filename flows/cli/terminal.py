@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from textwrap import indent
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -51,6 +52,10 @@ def show_counts(folder: Path) -> None:
     from storage.tables.spreadsheets import read_table
 
     show_table(read_table(folder / "counts.csv", required=["patient_id", "polyps"]))
+
+
+def show_list(heading: str, items: Sequence[str]) -> None:
+    say(f"{heading}:\n" + indent("\n".join(items), "  ") if items else f"{heading}: none")
 
 
 def show_files(**files: Path) -> None:

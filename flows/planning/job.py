@@ -1,19 +1,23 @@
 """The parameters that the stages of a study share, described once and checked once."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from features.settings import IMPORTED
 from flows.config.files import load_config
 from flows.config.settings import Config, Features
-from flows.runtime.cluster import Workers, working
 from storage.errors import InputError
 from storage.files.layout import Workspace, check_name
 from storage.files.s3 import Place
 from storage.store.feature_store import stored_models
 from storage.tables.frame_table import locate
+from storage.workspace.activity import doing
+
+if TYPE_CHECKING:
+    from flows.runtime.cluster import Workers
 
 
 @dataclass(frozen=True)
@@ -52,9 +56,16 @@ class Job:
             locate(cohort), settings.model_copy(update={"features": tuple(features)}), place, study
         )
 
-    def workers(self) -> AbstractContextManager[Workers]:
-        """Mark the workspace as in use, and provide Dask workers, which nested stages share."""
-        return working(self.workspace, self.config.compute)
+    @contextmanager
+    def workers(self, stage: str) -> Iterator["Workers"]:
+        """Show a stage as running, and provide Dask workers, which nested stages share."""
+        from flows.runtime.cluster import working  # Planning alone does not wait for Dask.
+
+        with (
+            working(self.workspace, self.config.compute) as workers,
+            doing(self.workspace, f"{stage} of the study {self.name}"),
+        ):
+            yield workers
 
     @property
     def parameters(self) -> dict[str, Any]:

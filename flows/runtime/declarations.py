@@ -16,7 +16,7 @@ from prefect.exceptions import CancelledRun
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed
 
-from flows.runtime.masking import MASK, masked
+from flows.runtime.masking import MASK, masked, masked_error
 from flows.runtime.progress import ON_WORKER, Listener, heard_by, listener, on_terminal, tell
 from flows.runtime.server.named import VARIABLE, named_server, shown, using_server
 from storage.errors import InputError
@@ -133,10 +133,7 @@ class _Recorder(Listener):
         return text.partition("\n")[0]
 
     def _describe(self, error: Exception) -> str:
-        text = self._masked(str(error))
-        if isinstance(error, InputError):
-            return text
-        return f"{type(error).__name__}: {getattr(error, 'strerror', None) or text}"
+        return masked_error(error, harmless=self._harmless)
 
     def _masked(self, message: str) -> str:
         return masked(message, harmless=self._harmless)

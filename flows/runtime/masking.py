@@ -9,6 +9,8 @@ from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
+from storage.errors import InputError
+
 MASK = "…"
 _PACKAGES = ("flows", "features", "miv", "storage")
 _WORD = re.compile(r"[A-Za-z]+(?:[_'-][A-Za-z]+)*")
@@ -27,6 +29,14 @@ def masked(message: str, *, harmless: Collection[str] = ()) -> str:
     quoted = r"""'[^'\n]*'(?!\w)|"[^"\n]*\""""
     text = re.sub(rf"({kept})\S*|{quoted}|\S+", _replacement, message)
     return re.sub(f"{MASK}(,? {MASK})+", MASK, text)
+
+
+def masked_error(error: Exception, *, harmless: Collection[str] = ()) -> str:
+    """Return an error's masked message, after its type unless it is one of bad input."""
+    text = masked(str(error), harmless=harmless)
+    if isinstance(error, InputError):
+        return text
+    return f"{type(error).__name__}: {getattr(error, 'strerror', None) or text}"
 
 
 def _replacement(found: re.Match[str]) -> str:

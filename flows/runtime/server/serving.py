@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from prefect import Flow
@@ -89,7 +89,7 @@ def serve(deployments: Sequence[Deployment], *, on_ready: Callable[[], None]) ->
 
 def _register(deployment: Deployment, runner: Runner) -> UUID:
     # Given the flow itself, Prefect does not import it from the working folder.
-    return runner.add_flow(
+    registered = runner.add_flow(
         deployment.flow,
         deployment.name,
         cron=deployment.cron,
@@ -97,6 +97,7 @@ def _register(deployment: Deployment, runner: Runner) -> UUID:
         parameters=dict(deployment.parameters),
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
+    return cast(UUID, registered)
 
 
 async def _run(main: Runner, frequent: Mapping[UUID, FrequentRunner]) -> None:

@@ -1,36 +1,33 @@
-"""The steps of a refresh: compare each extraction with its current inputs, find stale studies."""
+"""A refresh: repeat extractions whose inputs have changed, and find stale studies."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-
-import pandas as pd
+from datetime import UTC, datetime
 
 from features.settings import EncoderSpec
-from flows.config.settings import Config, Features
+from flows.config.files import load_config
+from flows.config.settings import Features
 from flows.planning.encoders import adopt, published_checkpoint
-from flows.planning.fits import encoder_request
 from flows.planning.inputs import hash_cohort, with_stand_in_polyps
-from flows.runtime.cluster import working
+from flows.planning.staleness import NEW_START, changes, stale_studies
+from flows.runtime.cluster import Workers, working
+from flows.runtime.masking import masked_error
 from flows.runtime.progress import tell, warn
 from flows.runtime.workers.settings import Compute
 from flows.steps.study.extraction import extract_set
-from storage.errors import DamagedError, InputError
+from storage.errors import InputError, refuse
 from storage.files.layout import Workspace
 from storage.migrations.studies import put_back_studies
 from storage.store.extractions import Extraction, extracted_frames, list_extractions, save_frames
-from storage.store.feature_set import index_columns, snapshot_id
 from storage.store.publishing import is_published
-from storage.tables.columns import BLANK, optional
 from storage.tables.frame_table import FrameTable, read_cohort
-from storage.tables.pictures import viewed
 from storage.wording import plural
+from storage.workspace.activity import REFRESH, LastRefresh, doing
 from storage.workspace.forgetting.register import Forgotten
 from storage.workspace.pretrainings import pretraining_of
 from storage.workspace.revisions import pin_revisions
-from storage.workspace.studies import StudyRecord, study_folders
-
-_NETWORK_CHANGES = {"weights": "the weights changed", "joined": "a joined network changed"}
+from storage.workspace.studies import read_settings
 
 
 @dataclass
@@ -38,6 +35,8 @@ class Refreshed:
     """What a refresh found for one extraction."""
 
     extraction: Extraction
+    version: str
+    """The feature set's version after the refresh."""
     changes: list[str] = field(default_factory=list)
     unchecked: str = ""
     """What could not be checked, and why. Empty if everything was checked."""
@@ -46,36 +45,109 @@ class Refreshed:
     def __str__(self) -> str:
         notes = [f"could not check {self.unchecked}"] if self.unchecked else []
         if self.needs_pretraining:
-            notes.append("the weights that SimCLR starts from changed, so run the study again")
+            notes.append(f"{NEW_START}, so run the study again")
         return "; ".join(notes + self.changes) or "no change"
 
 
-def refresh_extraction(workspace: Workspace, extraction: Extraction) -> Refreshed:
-    """Repeat an extraction if its inputs have changed or its stored version is damaged."""
-    outcome, skips = Refreshed(extraction), extraction.reading["skip_unreadable"]
-    try:
-        cohort = hash_cohort(_listed(workspace, extraction), workspace, skips)
+class Refresh:
+    """One refresh of a workspace. It carries on past a feature set or a study that fails."""
+
+    def __init__(self, workspace: Workspace, cluster: ExitStack) -> None:
+        self._workspace, self._cluster = workspace, cluster
+        self._workers: Workers | None = None
+        self.outcomes: list[Refreshed] = []
+        self.failures: list[str] = []
+
+    def extract_again(self) -> None:
+        """Repeat each extraction whose inputs have changed, or whose stored version is damaged."""
+        for extraction in list_extractions(self._workspace):
+            self.outcomes.append(outcome := Refreshed(extraction, extraction.version))
+            try:
+                self._extract(outcome)
+            except InputError as error:
+                outcome.unchecked = f"the frames: {error}"
+            said = f"{extraction.name} of {extraction.cohort}: {outcome}"
+            if outcome.unchecked:
+                self.failures.append(said)
+            else:
+                tell(said)
+
+    def find_stale(self) -> list[str]:
+        """Say which studies are stale and why, and return their names."""
+        put_back_studies(self._workspace)
+        stale = stale_studies(self._workspace, self.needs_pretraining)
+        listed = ", ".join(f"{name} ({why})" for name, why in stale.items())
+        tell(f"Stale studies: {listed or 'none'}.")
+        return list(stale)
+
+    def retrain(self, name: str, study: Callable[..., object]) -> None:
+        """Run a study again with its own settings, through the flow `study`."""
+        try:
+            settings = read_settings(self._workspace.studies / name)
+            cohort = settings.pop("study")["cohort"]
+            self._workers_for(load_config("quick", settings).compute)
+            study(cohort, config=settings, workspace=str(self._workspace.root), name=name)
+        except InputError as error:
+            self.failures.append(f"The study {name} could not be run again: {error}")
+
+    @property
+    def needs_pretraining(self) -> dict[str, str]:
+        return {o.extraction.key: o.version for o in self.outcomes if o.needs_pretraining}
+
+    def _extract(self, outcome: Refreshed) -> None:
+        workspace, extraction = self._workspace, outcome.extraction
+        listed = _listed(workspace, extraction)
+        cohort = hash_cohort(listed, workspace, extraction.reading["skip_unreadable"])
         for warning in cohort.warnings:
             warn(warning)
         spec, revisions = _encoder_now(workspace, outcome)
-        if changes := _changes(workspace, extraction, cohort, spec):
-            with working(workspace, Compute.model_validate(extraction.compute)) as workers:
-                extract_set(
-                    workspace,
-                    cohort,
-                    extraction.request,
-                    spec,
-                    workers,
-                    revisions=revisions,
-                    reading=extraction.reading,
-                )
-            outcome.changes = changes
-        else:
+        if not (found := _changes(workspace, extraction, cohort, spec)):
             save_frames(workspace, extraction, cohort.frames)
-    except InputError as error:
-        outcome.unchecked = f"the frames: {error}"
-    (warn if outcome.unchecked else tell)(f"{extraction.name} of {extraction.cohort}: {outcome}")
-    return outcome
+            return
+        outcome.version = extract_set(
+            workspace,
+            cohort,
+            extraction.request,
+            spec,
+            self._workers_for(Compute.model_validate(extraction.compute)),
+            revisions=revisions,
+            reading=extraction.reading,
+        )
+        outcome.changes = found
+
+    def _workers_for(self, compute: Compute) -> Workers:
+        """Keep the workers for the next piece of work, unless that asks for other ones."""
+        if not (self._workers and self._workers.compute == compute):
+            self._workers = None
+            self._cluster.close()
+            self._workers = self._cluster.enter_context(working(self._workspace, compute))
+        return self._workers
+
+
+@contextmanager
+def refreshing(workspace: Workspace) -> Iterator[Refresh]:
+    """Yield a refresh. At the end, raise its failures, and note for `miv status` how it ended."""
+    with doing(workspace, REFRESH), ExitStack() as cluster:
+        run = Refresh(workspace, cluster)
+        try:
+            yield run
+            refuse(run.failures)
+        except BaseException as error:
+            with suppress(OSError):  # A full disk must not hide the error itself.
+                _note_end(workspace, run, _cause(error, run))
+            raise
+        _note_end(workspace, run, "")
+
+
+def _note_end(workspace: Workspace, run: Refresh, failure: str) -> None:
+    LastRefresh(datetime.now(UTC).isoformat(), failure, run.needs_pretraining).save(workspace)
+
+
+def _cause(error: BaseException, run: Refresh) -> str:
+    if not isinstance(error, Exception):
+        return "It was stopped."
+    known = {text for o in run.outcomes for text in (o.extraction.name, o.extraction.cohort)}
+    return masked_error(error, harmless=known).partition("\n")[0]
 
 
 def _listed(workspace: Workspace, extraction: Extraction) -> FrameTable:
@@ -116,51 +188,9 @@ def _changes(
     workspace: Workspace, extraction: Extraction, cohort: FrameTable, spec: EncoderSpec
 ) -> list[str]:
     last = EncoderSpec.from_record(extraction.encoder)
-    differing = [part for part, own in vars(spec).items() if own != getattr(last, part)]
-    changes = [_NETWORK_CHANGES[part] for part in differing if part in _NETWORK_CHANGES]
-    if steps := [part for part in differing if part not in _NETWORK_CHANGES]:
-        changes.append(f"the preprocessing changed ({', '.join(steps)})")
-    tables = [
-        viewed(t, last.view) for t in (extracted_frames(workspace, extraction), cohort.frames)
-    ]
-    if snapshot_id(tables[0]) != snapshot_id(tables[1]):
-        old, new = (set(table[index_columns(table)].itertuples(index=False)) for table in tables)
-        gone = len({row[:3] for row in old} - {row[:3] for row in new})
-        changes.append(f"{plural(len(new - old), 'frame')} new or changed, and {gone} gone")
-    if changes and cohort.unreadable:
-        changes.append(f"{plural(len(cohort.unreadable), 'unreadable frame')} skipped")
-    if not changes and not is_published(workspace, extraction.name, extraction.version):
-        changes.append("the stored version was damaged")
-    return changes
-
-
-def stale_studies(workspace: Workspace, outdated: set[str]) -> list[Path]:
-    """List the studies that would change if they were run again, or are damaged.
-
-    `outdated` holds the keys of the extractions whose encoders must be trained again.
-    """
-    put_back_studies(workspace)
-    latest = {extraction.key: extraction for extraction in list_extractions(workspace)}
-
-    def is_stale(folder: Path) -> bool:
-        try:
-            study = StudyRecord.read(folder)
-            config = Config.model_validate(study.settings)
-            keys = {
-                Extraction.key_of(study.cohort, features.name, encoder_request(features, config))
-                for features in config.features
-            }
-            return any(
-                now.key in outdated
-                or now.version != study.versions[now.name]
-                or _blank_frames(extracted_frames(workspace, now)) > _blank_frames(study.frames)
-                for now in (latest[key] for key in keys & latest.keys())
-            )
-        except DamagedError:
-            return True
-
-    return [folder for folder in study_folders(workspace.studies) if is_stale(folder)]
-
-
-def _blank_frames(frames: pd.DataFrame) -> int:
-    return int(optional(frames, BLANK, False).sum())
+    found = changes((last, spec), (extracted_frames(workspace, extraction), cohort.frames))
+    if found and cohort.unreadable:
+        found.append(f"{plural(len(cohort.unreadable), 'unreadable frame')} skipped")
+    if not found and not is_published(workspace, extraction.name, extraction.version):
+        found.append("the stored version was damaged")
+    return found

@@ -7,6 +7,7 @@ from pathlib import Path
 from flows.planning.fits import split_cohort
 from flows.planning.inputs import check_models, hashed_cohort, warn_of_frames
 from flows.planning.job import Job
+from flows.planning.sizes import refuse_too_few
 from flows.runtime.progress import tell, warn
 from flows.steps.study.aggregation import NO_MATCHER, publish_study
 from flows.steps.study.extraction import extract_sets
@@ -19,6 +20,7 @@ from flows.steps.study.pretraining import (
 from flows.steps.study.training import train_heads
 from storage.errors import InputError
 from storage.files.layout import Workspace
+from storage.workspace.activity import doing
 from storage.workspace.matchers import MatcherFiles
 from storage.workspace.studies import StudyRecord, trained_plan
 
@@ -31,7 +33,7 @@ def pretrain_stage(job: Job) -> dict[str, str]:
             "`features: [resnet50_simclr]` in a --config file."
         )
     check_models(job.config)
-    with job.workers() as workers:
+    with job.workers("the pretraining") as workers:
         cohort = hashed_cohort(job)
         warn_of_frames(cohort)
         plans = plan_pretraining(job, cohort, workers)
@@ -44,7 +46,7 @@ def extract_stage(job: Job) -> dict[str, str]:
     check_models(job.config)
     if not job.config.encoded_features:
         return {}
-    with job.workers() as workers:
+    with job.workers("the extraction") as workers:
         cohort = hashed_cohort(job)
         warn_of_frames(cohort)
         return extract_sets(job, cohort, workers)
@@ -52,14 +54,18 @@ def extract_stage(job: Job) -> dict[str, str]:
 
 def train_stage(job: Job) -> int:
     """Run the fits that the study lacks, and return their number."""
-    with job.workers() as workers:
+    with job.workers("the training") as workers:
         return train_heads(job, workers)
 
 
 def aggregate_stage(workspace: Workspace, name: str, by: str | None) -> Path:
     """Write a trained study's tables, report and matcher, and return its folder."""
     plan = trained_plan(workspace, name)
-    with workspace.in_use(), workspace.lock(f"study-{name}", tell=tell):
+    with (
+        workspace.in_use(),
+        doing(workspace, f"the report of the study {name}"),
+        workspace.lock(f"study-{name}", tell=tell),
+    ):
         folder = publish_study(workspace, name, StudyRecord.read(plan), by)
         has_matcher = (folder / "matcher").exists()
         for warning in MatcherFiles.open(folder).warnings if has_matcher else [NO_MATCHER]:
@@ -79,11 +85,12 @@ class Stages:
 
 def run_study(job: Job, stages: Stages) -> Path:
     """Run every stage on the same workers, and return the study's folder."""
+    refuse_too_few(job)
     check_models(job.config)
     if not job.config.encoded_features:
         return train_and_aggregate(job, stages)
     split_cohort(job.workspace, job.source, hashed_cohort(job).frames, job.config, keep=False)
-    with job.workers() as workers:
+    with job.workers("a whole run") as workers:
         if any(features.simclr for features in job.config.features):
             fetch_weights(job, workers)
             stages.pretrain(job)
