@@ -10,7 +10,6 @@ import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -40,12 +39,19 @@ class EmbeddingCache:
     """The file that new embeddings are appended to, a line of JSON each."""
     _read_parts: list[Path] = field(default_factory=list)
 
-    def load(self, result: Path, cases: Iterable[Path] = ()) -> None:
-        """Work in this result. Take over what stopped runs and these cases' folders hold."""
+    def load(self, result: Path) -> None:
+        """Work in this result, and take over what stopped runs have left there."""
         self.part = self.part or part_file(result, uuid.uuid4().hex)
         self._read_parts = parts_of(result)
+        self._take(_saved_so_far(self._read_parts))
+
+    def take_over(self, cases: Iterable[Path]) -> None:
+        """Take the embeddings in these cases' folders that are whole, and this encoder's."""
+        self._take(map(_saved_in, cases))
+
+    def _take(self, saved: Iterable["_Saved"]) -> None:
         names = encoder_names(self.encoder)
-        for encoder, embeddings in chain(map(_saved_in, cases), _saved_so_far(self._read_parts)):
+        for encoder, embeddings in saved:
             self.earlier |= embeddings if encoder in names else {}
 
     def clear(self) -> None:

@@ -1,5 +1,7 @@
 """`miv calibrate`: write a copy of a matcher that is adjusted to a new site, where that helps."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,21 +10,17 @@ import pandas as pd
 
 from flows.matching.description import CalibrationRecord
 from flows.matching.examples import examples_of, with_mucosa
+from flows.matching.lessons import EXAMINATION, read_lessons
 from flows.matching.model_card import render_model_card
 from flows.matching.parts import MatcherParts
-from flows.runtime.progress import tell, warn
+from flows.runtime.progress import tell
 from miv.clinic.counting.fitting import choice
 from miv.clinic.counting.fitting.examples import Examples
-from miv.clinic.counting.grouper import needed_rows
 from miv.clinic.counting.threads import one_thread
 from miv.settings import ENOUGH_PATIENTS
-from storage.errors import InputError, refuse
-from storage.tables.boxes import Boxes
-from storage.tables.columns import BLANK, GUESSED
-from storage.tables.frame_table import FrameTable, read_cohort, read_detections
-from storage.tables.pictures import shared_images
-from storage.tables.rows import is_false
-from storage.wording import plural, some
+from storage.errors import InputError
+from storage.files.s3 import place_of
+from storage.wording import plural
 from storage.workspace.matchers import short_hashes, write_matcher
 from storage.workspace.outputs import check_output, replacing_output
 
@@ -36,7 +34,7 @@ class Calibrated(NamedTuple):
 
 
 def calibrate(
-    source: Path,
+    sources: Sequence[Path],
     matcher: Path | None,
     out: Path,
     *,
@@ -45,37 +43,20 @@ def calibrate(
     skip_unreadable: bool,
     exact_ids: bool,
 ) -> Calibrated:
-    """Calibrate on a cohort, or on unlabelled boxes or detections. Write the matcher to `out`."""
+    """Calibrate on results and cohorts, or on unlabelled boxes. Write the matcher to `out`."""
     parts, new = MatcherParts(matcher, device), out.expanduser().resolve()
     if new.is_relative_to(old := parts.files.folder.resolve()) or old.is_relative_to(new):
         raise InputError(
             f"--out {out} overlaps the matcher that is calibrated. Name another folder."
         )
-    folder, has_crops = check_output("calibration", out), parts.spec.view != "frame"
-    listed = (
-        read_detections(source, exact_ids=exact_ids)
-        if detections
-        else read_cohort(source, needs_boxes=has_crops, needs_ids=False, exact_ids=exact_ids)
+    folder = check_output("calibration", out)
+    frames = read_lessons(
+        sources, parts, detections=detections, skip_unreadable=skip_unreadable, exact_ids=exact_ids
     )
-    given = listed.hashed(skip_unreadable=skip_unreadable)
-    labelled = given.is_cohort and given.has_ids
-    for notice in given.notices:
-        warn(notice)
-    frames = _new_frames(given, parts)
-    if not given.is_cohort:  # The validator has checked a cohort for this.
-        refuse(list(shared_images(frames)))
-    if not labelled:
-        each = (own.iloc[needed_rows(Boxes.of(own))] for _, own in frames.groupby("patient_id"))
-        frames = pd.concat(each)
-        frames = frames.assign(
-            polyp_id=np.where(is_false(frames), "", "unknown"), **{GUESSED: True}
-        )
-
-    examples = examples_of(frames, parts.embed_all(frames))
-    examples = with_mucosa(examples, frames, parts.embed) if has_crops else examples
+    examples, has_crops = _examples(frames, parts)
     share, rng = parts.description.hidden_share, np.random.default_rng(0)
     with one_thread():
-        examples = examples if labelled else examples.guessed(parts.grouper)
+        examples = examples.guessed(parts.grouper) if examples.is_guessed else examples
         done = choice.calibrate(examples, parts.grouper, has_crops=has_crops, share=share, rng=rng)
     record = CalibrationRecord(
         patients=frames["patient_id"].nunique(),
@@ -101,26 +82,19 @@ def calibrate(
     return Calibrated(record, figures.rename_axis("figure").reset_index())
 
 
-def _new_frames(given: FrameTable, parts: MatcherParts) -> pd.DataFrame:
-    """Return the frames that show something, of the patients whom the matcher has never seen.
+def _examples(frames: pd.DataFrame, parts: MatcherParts) -> tuple[Examples, bool]:
+    """Return the examples, and whether they can teach a new probe of crops.
 
-    It counts its own training patients too well, so they would give too bold a threshold.
+    That takes boxes on the mucosa beside polyps, and so frames that have not been archived.
     """
-    frames = given.frames[~given.frames[BLANK]]
-    if frames.empty:
-        raise InputError(f"{given.source} has no frame that shows anything to learn from.")
-    seen = frames.loc[parts.files.has_seen(frames["frame_hash"]), "patient_id"].unique().tolist()
-    if (frames := frames[~frames["patient_id"].isin(seen)]).empty:
-        raise InputError(
-            f"The matcher was made from frames of every patient in {given.source}, so they cannot "
-            "test it. Give other patients, or calibrate a matcher that has not seen these."
-        )
-    if seen:
-        warn(
-            f"Left out {plural(len(seen), 'patient')} whose frames the matcher was made from "
-            f"({some(seen)}). To use them, calibrate a matcher that has not seen them."
-        )
-    return frames
+    examples = examples_of(frames.assign(patient_id=frames[EXAMINATION]), parts.embed_all(frames))
+    persons = frames.drop_duplicates(EXAMINATION)["patient_id"]
+    examples = replace(examples, person=pd.factorize(persons)[0])
+    at_hand = [path for path in frames["path"].unique() if place_of(path, of="frame").exists()]
+    readable = frames["polyp_id"].where(frames["path"].isin(at_hand), "")
+    if parts.spec.view == "frame" or (readable == "").all():
+        return examples, False
+    return with_mucosa(examples, frames.assign(polyp_id=readable), parts.embed), True
 
 
 def _adjusted(done: choice.Calibration, examples: Examples) -> list[str]:
@@ -148,13 +122,13 @@ def _lacking(done: choice.Calibration, examples: Examples) -> list[str]:
     polyps = examples.polyps_per_patient()
     if not done.before:
         return [
-            f"The data has polyps of {plural(len(polyps), 'patient')}. It takes "
+            f"The data has polyps of {plural(examples.persons_with_polyps, 'patient')}. It takes "
             f"{choice.FEWEST_PATIENTS} to tell whether a change helps. Calibrate again with more."
         ]
     if examples.is_guessed:
         return [
             "The detections are unlabelled, so the threshold is unchanged. Review a few patients, "
-            "and calibrate on the cohort that `miv apply-review` writes."
+            "and calibrate on their result."
         ]
     if (several := int((polyps > 1).sum())) < ENOUGH_PATIENTS:
         return [

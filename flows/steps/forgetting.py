@@ -12,7 +12,7 @@ from uuid import UUID
 
 import yaml
 
-from flows.runtime.progress import warn
+from flows.runtime.progress import tell, warn
 from flows.runtime.server.named import named_server, using_server
 from storage.errors import InputError, refuse
 from storage.files.layout import Workspace
@@ -68,6 +68,41 @@ def forget(workspace: Workspace, patients: Sequence[str], *, remove: bool) -> Fo
                 _remove_graphs()
             erase(workspace, traces)
     return done
+
+
+def forget_in_result(folder: Path, patients: Sequence[str], *, remove: bool) -> Forgetting:
+    """Find these patients in a result and, with `remove`, erase them there."""
+    from flows.steps.paging import publish_with_page
+    from miv.clinic.cases.forgetting import Erasure
+    from miv.clinic.cases.result import Result
+
+    if not patients:
+        raise InputError("Name one patient or more, by their ids in the result.")
+    found = Erasure.of(result := Result.open(folder, tell=tell), patients)
+    removed = [
+        f"{case.heading}, with {plural(len(case.record.signatures), 'signature')} and "
+        f"{plural(len(case.record.versions), 'version')} of its finding"
+        for case in found.cases
+    ]
+    removed += [
+        f"the failed import of {one.folder}" for one in found.arrivals.values() if one.fault
+    ]
+    out_of_reach = [
+        *(f"{file}, which is yours and seems to name them" for file in found.own_files()),
+        *(
+            f"{one.folder}, which intake passes over while it is unchanged"
+            for one in found.arrivals.values()
+        ),
+        "their recordings and tables; offline review pages, and readers' decisions",
+        "outputs of apply-review, findings that were passed on, and backups",
+        "matchers that were calibrated on them, and workspaces that hold them (see --workspace)",
+    ]
+    if remove:
+        had_page = bool(found.pages)
+        found.erase()
+        for fault in publish_with_page(result) if had_page else ():
+            warn(fault)
+    return Forgetting(removed, [], out_of_reach)
 
 
 def _remove_graphs() -> None:
@@ -174,8 +209,8 @@ def _out_of_reach(
         copies += f" (a copy's matcher.json has the checksum {checksums})"
     yield copies
     yield (
-        "results of identify, apply-review and evaluate, with their embeddings.safetensors and "
-        "review pages, and readers' decisions"
+        "results (use --result), outputs of apply-review and evaluate, offline review pages, and "
+        "readers' decisions"
     )
     if not named_server():
         yield "runs on a Prefect server of your own: set PREFECT_API_URL, and forget again"

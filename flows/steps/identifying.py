@@ -42,7 +42,7 @@ def identify_into(
     checked = table.hashed(skip_unreadable=skip_unreadable)
     result, each = Result.open(folder, create=True, tell=tell), list(flags_in(checked))
     earlier = [case for case in result.cases() if case.record.is_listed]
-    parts.cache.load(folder, [case.folder for case in earlier])  # A corrected id costs no encoding.
+    parts.cache.take_over(case.folder for case in earlier)  # A corrected id costs no encoding.
     cases, warnings = count_into(result, each, parts, share, referral)
     gone = [case for case in earlier if case.key not in {one.key for one in cases}]
     result.take_out(case.key for case in gone)
@@ -68,7 +68,8 @@ def count_into(
     No picture is encoded that their cases hold already. `Result.publish` then lists them.
     """
     before = [result.find(flags.heading) for flags in each]
-    parts.cache.load(result.folder, [case.folder for case in before if case])
+    parts.cache.load(result.folder)
+    parts.cache.take_over(case.folder for case in before if case)
     with progress_bar("Encoding and matching", sum(len(flags.rows) for flags in each)) as bar:
         counted = [(flags, parts.count(flags, share, rule, bar.advance)) for flags in each]
     for flags, proposal in counted:

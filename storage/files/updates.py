@@ -115,7 +115,7 @@ def _commit(
     new = {name: hash_file(draft / name) for name in _names(draft) if (draft / name).is_file()}
     for name in new:
         flush(draft / name)
-    write_record(kind, draft / CONTENTS, {**noting, "files": kept | new})
+    write_record(kind, draft / CONTENTS, {**noting, "files": dict(sorted((kept | new).items()))})
     new[CONTENTS] = hash_file(draft / CONTENTS)
     for place in {(folder / name).parent for name in (*old, *new)}:
         if place.is_dir() and not os.access(place, os.W_OK | os.X_OK):

@@ -66,7 +66,7 @@ def write_everything() -> None:
         matcher = study(cohort, config=SETTINGS | settings, name=name) / "matcher"
         identify(detections, matcher, f"result-{name}")
     calibrate(
-        detections,
+        [detections],
         matcher,
         Path("calibrated"),
         detections=True,

@@ -101,8 +101,9 @@ def evaluate(
 
 
 def calibrate(
-    cohort: Annotated[
-        Path, Argument(help="The new site's reviewed patients, or its unlabelled boxes.")
+    sources: Annotated[
+        list[Path],
+        Argument(help="Results with signed examinations, labelled cohorts, or unlabelled boxes."),
     ],
     out: Annotated[Path, Option(help="The folder for the new matcher.")],
     matcher: options.Matcher = None,
@@ -116,7 +117,7 @@ def calibrate(
     from flows.runtime.progress import warn
 
     record, figures = calibrate(
-        cohort,
+        sources,
         matcher,
         out,
         detections=detections,

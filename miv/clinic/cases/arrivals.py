@@ -25,6 +25,10 @@ class Arrival(Record):
     def is_forgotten(self) -> bool:
         return not self.folder
 
+    def forgotten(self) -> "Arrival":
+        """Return only what keeps `intake` from taking the same folder again."""
+        return Arrival(folder="", state=self.state)
+
 
 def read_arrivals(result: Path) -> dict[str, Arrival]:
     """Return every folder's record, by its `arrival_key`."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -28,8 +29,8 @@ _OF_VERSION = [*FINDING_COLUMNS, "exam_date", "accession", "version", "matcher",
 
 
 def is_page(name: str) -> bool:
-    """Whether a listed file is the review page, or one of the pages that it is the index of."""
-    return name == PAGE or name.startswith(f"{Path(PAGE).stem}/")
+    """Whether a file is the review page, or one of the pages that it is the index of."""
+    return bool(re.fullmatch(rf"{Path(PAGE).stem}(/[0-9]+)?\.html", name))
 
 
 def result_id(cases: Sequence[Case]) -> str:

@@ -1,7 +1,7 @@
 """A result's folder. Every change to its cases goes through here, one writer at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,17 @@ from miv.clinic.cases.publishing import publish, result_id
 from miv.clinic.cases.record import CaseRecord
 from miv.clinic.findings.checks import faults_of
 from miv.clinic.findings.readings import Work, identity
-from storage.errors import InputError, refuse
+from storage.errors import DamagedError, InputError, refuse
 from storage.files.formats import read_record, write_record
 from storage.migrations.results import carry_embeddings, earlier_examinations, is_earlier_result
 from storage.tables.examinations import Heading
 from storage.workspace.outputs import RECORD, check_output, reading_output, writing_output
 
 CASES = "cases"
+
+
+def _unsaid(message: str) -> None:
+    pass
 
 
 class OutdatedError(InputError):
@@ -34,12 +38,12 @@ class Result:
     """Each method that changes something is atomic, and may be called from any thread."""
 
     folder: Path
-    tell: Callable[[str], None] = lambda message: None
+    tell: Callable[[str], None] = _unsaid
     """Is told where a user's files were set aside."""
 
     @classmethod
     def open(
-        cls, folder: str | Path, *, create: bool = False, tell: Callable[[str], None] = print
+        cls, folder: str | Path, *, create: bool = False, tell: Callable[[str], None] = _unsaid
     ) -> "Result":
         """Open a result, and finish what a killed command left. With `create`, it may be new."""
         path = Path(folder).expanduser().resolve()
@@ -223,6 +227,12 @@ class Result:
                 self.folder, {c.folder: one.rows for c, one in zip(cases, earlier, strict=True)}
             )
             publish(self.folder, self.cases(), pages=None, boxes=None, tell=self.tell)
+
+
+def is_result(folder: Path) -> bool:
+    with suppress(DamagedError):
+        return bool(read_record("result", folder.expanduser() / RECORD))
+    return False
 
 
 def check_work(case: Case, work: Work) -> None:

@@ -110,6 +110,14 @@ def _reviewed_boxes(outcome: Outcome) -> pd.DataFrame:
     return reviewed[(labels != DISMISSED) | ~rows["detection_id"].isin(outcome.examination.added)]
 
 
+def labelled_boxes(outcome: Outcome) -> pd.DataFrame:
+    """Return the flagged boxes of a signed examination, with a `polyp_id` unless dismissed."""
+    rows = _reviewed_boxes(outcome)
+    rows = rows[~rows["detection_id"].isin(outcome.examination.added)]
+    polyps = rows["group_id"].astype("string").fillna("").astype(str)
+    return rows.drop(columns="group_id").assign(polyp_id=polyps)
+
+
 def _own_columns(boxes: pd.DataFrame) -> pd.DataFrame:
     """Drop the columns that the product added, and keep a video's times as `time`."""
     if SECONDS in boxes:

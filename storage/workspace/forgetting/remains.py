@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,12 +25,17 @@ def mention_pattern(patients: Collection[str]) -> re.Pattern[str]:
 
 def own_files_naming(workspace: Workspace, patients: Collection[str]) -> list[Path]:
     """List the user's files and folders that name a patient. A result is listed as one folder."""
-    pattern, found = mention_pattern(patients), set()
+    found = set()
     for entry in _users_entries(workspace):
         files = [Path(d, name) for d, _, names in os.walk(entry) for name in names] or [entry]
-        if any(_names(workspace, file, patients, pattern) for file in files):
+        if any(_names(workspace.root, file, patients) for file in files):
             found.add(entry)
     return sorted(found)
+
+
+def files_naming(root: Path, files: Iterable[Path], patients: Collection[str]) -> list[Path]:
+    """Return those of the files below `root` that name a patient, in their path or their text."""
+    return [file for file in files if _names(root, file, patients)]
 
 
 def _users_entries(workspace: Workspace) -> Iterator[Path]:
@@ -43,10 +48,9 @@ def _users_entries(workspace: Workspace) -> Iterator[Path]:
             yield study
 
 
-def _names(
-    workspace: Workspace, file: Path, patients: Collection[str], pattern: re.Pattern[str]
-) -> bool:
-    if any(Path(part).stem in patients for part in file.relative_to(workspace.root).parts):
+def _names(root: Path, file: Path, patients: Collection[str]) -> bool:
+    pattern = mention_pattern(patients)
+    if any(Path(part).stem in patients for part in file.relative_to(root).parts):
         return True
     if not file.is_file() or file.stat().st_size > _MAX_BYTES:
         return False

@@ -21,7 +21,7 @@ def calibrated(table, matcher, out, detections=False):
         "skip_unreadable": False,
         "exact_ids": True,
     }
-    return calibrate(table, matcher, out, **options).record
+    return calibrate([table], matcher, out, **options).record
 
 
 def absolute(table):

@@ -56,7 +56,7 @@ def calibrate(
     examples: Examples, old: Grouper, *, has_crops: bool, share: float, rng: np.random.Generator
 ) -> Calibration:
     """Adapt a grouper to a site, as far as that counts its held-out patients better."""
-    if len(examples.polyps_per_patient()) < FEWEST_PATIENTS:
+    if examples.persons_with_polyps < FEWEST_PATIENTS:
         return Calibration(old)
     start = CrossFit.of(examples, old, rng)
     believing = _with_better_belief(start, share, has_crops=has_crops)

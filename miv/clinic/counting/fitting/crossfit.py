@@ -116,11 +116,11 @@ class CrossFit:
         return self._with_weights("links", link_cases)._with_weights("merges", merge_cases)
 
     def with_belief(self, *, has_crops: bool) -> "CrossFit":
-        """Fit the probe, if the encoder shows crops, and then the weights of `p_polyp`."""
+        """Fit the probe, if there are crops to learn from, and then the weights of `p_polyp`."""
 
         def probed(old: Grouper, seen: np.ndarray) -> Grouper:
             views = len(old.site.whitenings)
-            probe = fit_probe(self.examples.where(seen), views) if has_crops else {}
+            probe = fit_probe(self.examples.where(seen), views) if has_crops else old.site.probe
             return replace(
                 old, site=replace(old.site, probe=probe), rule=replace(old.rule, polyps=_NEVER)
             )

@@ -55,6 +55,16 @@ class Examples:
     """The false alarms of a typical patient."""
     recordings: int = 600
     """About how many recordings are simulated. A patient is in eight at most, for each dealing."""
+    person: np.ndarray | None = None  # (patient,)
+    """If each `patient` is one examination: whose it is. No person lies in two folds."""
+
+    @property
+    def _persons(self) -> np.ndarray:
+        return self.patient if self.person is None else self.person[self.patient]
+
+    @property
+    def persons_with_polyps(self) -> int:
+        return len(np.unique(self._persons[self.polyp != FALSE]))
 
     def where(self, chosen: np.ndarray) -> "Examples":
         arrays = {n: getattr(self, n)[chosen] for n in ("embeddings", "patient", "polyp", "site")}
@@ -95,12 +105,13 @@ class Examples:
 
     def dealt(self, folds: int, rng: np.random.Generator) -> list[np.ndarray]:
         """Deal the patients into folds, with equal shares of each site and of those with polyps."""
-        each = rows_by_label(self.patient)
+        each = rows_by_label(persons := self._persons)
         kinds = [
             (rng.random(), (self.polyp[own] != FALSE).any(), self.site[own].max()) for own in each
         ]
-        order = np.unique(self.patient)[np.lexsort(np.transpose(kinds))]
-        return [order[fold::folds] for fold in range(min(folds, len(order)))]
+        order = np.unique(persons)[np.lexsort(np.transpose(kinds))]
+        patients = [np.unique(self.patient[persons == person]) for person in order]
+        return [np.concatenate(patients[fold::folds]) for fold in range(min(folds, len(order)))]
 
     def trials(self, rng: np.random.Generator) -> list[Trial]:
         """Return recordings to score a grouper on: the real ones if known, or else simulated."""

@@ -122,3 +122,11 @@ def test_detections_stand_in_for_polyps_and_false_alarms_do_not(fit):
     )
     assert np.unique(unknown.polyp, return_counts=True)[1].tolist() == [4] * 12
     assert unknown.polyps_per_patient().tolist() == [1] * 3
+
+
+def test_two_examinations_of_one_person_lie_in_one_fold():
+    examples = world(3, [1] * 8).examples()
+    person = np.array([0, 1, 2, 3, 0, 1, 4, 0])
+    folds = replace(examples, person=person).dealt(3, np.random.default_rng(0))
+    assert sorted(np.concatenate(folds)) == list(range(8))
+    assert sum(len(set(person[fold])) for fold in folds) == 5
