@@ -5,6 +5,7 @@ from prefect.schedules import Cron
 from flows.aggregate import aggregate
 from flows.extract import extract
 from flows.identify import identify
+from flows.intake import intake
 from flows.pretrain import pretrain
 from flows.refresh import refresh
 from flows.runtime.server.serving import Deployment
@@ -23,4 +24,4 @@ def deployments(workspace: Workspace, *, cron: str, retrain: bool) -> list[Deplo
     here = {"workspace": str(workspace.root)}
     stages = [Deployment(f, parameters=here) for f in (study, extract, pretrain, train, aggregate)]
     nightly = Deployment(refresh, "nightly", here | {"retrain": retrain}, cron)
-    return [*stages, Deployment(identify), nightly]
+    return [*stages, Deployment(identify), Deployment(intake), nightly]

@@ -15,6 +15,7 @@ from flows.cli.commands import (
     demo,
     forgetting,
     importers,
+    intake,
     reviewing,
     service,
     store,
@@ -39,6 +40,7 @@ _PANELS: dict[str, list[Callable[..., object]]] = {
         studies.compare,
     ],
     "Count polyps": [
+        intake.intake,
         counting.identify,
         counting.verify,
         reviewing.apply_review,

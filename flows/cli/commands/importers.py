@@ -22,6 +22,9 @@ def boxes(
         Path, Option(help="The video, or the folder of frames, that the detector saw.")
     ],
     patient: Annotated[str, Option(metavar="ID", help="The patient's id.")],
+    exam: Annotated[
+        str | None, Option(metavar="ID", help="The examination, if the patient has several.")
+    ] = None,
     camera: Annotated[
         str | None, Option(metavar="NAME", help="The camera, if the capsule has several.")
     ] = None,
@@ -54,8 +57,8 @@ def boxes(
     earlier: Annotated[
         Earlier | None,
         Option(
-            help="If the table has another recording of this patient and camera: append this one "
-            "as its next part, or replace it."
+            help="If the table has another recording of this examination and camera: append this "
+            "one as its next part, or replace it."
         ),
     ] = None,
 ) -> None:
@@ -66,6 +69,7 @@ def boxes(
         source,
         recording=recording,
         patient=patient,
+        exam=exam,
         camera=camera,
         out=out,
         options=ImportOptions(

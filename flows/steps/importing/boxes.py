@@ -1,6 +1,7 @@
 """`miv import boxes`: turn a detector's output and its recording into a table of boxes."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from flows.runtime.progress import tell, warn
 from storage.errors import InputError
@@ -11,10 +12,21 @@ from storage.importers.boxes.recordings import open_recording
 from storage.importers.boxes.sheet import sheet_path, write_sheet
 from storage.importers.boxes.sources import read_source
 from storage.importers.boxes.table import Slot, Written, check_table, write_boxes
+from storage.tables.examinations import Heading
 from storage.wording import plural, some
 from storage.workspace.outputs import check_writable
 
 _NO_OPTIONS = ImportOptions()
+
+
+class Imported(NamedTuple):
+    """What to tell the user of one recording's import."""
+
+    summary: str
+    notes: list[str]
+    warnings: list[str]
+    sheet: Path | None
+    """The contact sheet, unless nothing was flagged."""
 
 
 def import_boxes(
@@ -23,6 +35,7 @@ def import_boxes(
     recording: Path,
     patient: str,
     out: Path,
+    exam: str | None = None,
     camera: str | None = None,
     options: ImportOptions = _NO_OPTIONS,
     earlier: Earlier | None = None,
@@ -34,8 +47,23 @@ def import_boxes(
         "" if camera is None else _checked_id(camera, "--camera"),
         _absolute(place) if isinstance(place, Path) else place,
         earlier,
+        "" if exam is None else _checked_id(exam, "--exam"),
     )
     check_writable(table)
+    done = import_recording(source, slot, table, options)
+    whose = f"Patient {Heading(slot.patient, slot.exam)}"
+    tell(f"{whose}, camera {slot.camera}: {done.summary}" if camera else f"{whose}: {done.summary}")
+    for note in done.notes:
+        tell(note)
+    for warning in done.warnings:
+        warn(warning)
+    if done.sheet:
+        tell(f"Check on this contact sheet that the boxes lie on what was flagged: {done.sheet}")
+    return table
+
+
+def import_recording(source: Path, slot: Slot, table: Path, options: ImportOptions) -> Imported:
+    """Write one recording's rows and its contact sheet, and print nothing."""
     frames = open_recording(slot.recording)
     check_table(table, slot)
     listing = options.coco_images and options.coco_images.expanduser()
@@ -43,15 +71,12 @@ def import_boxes(
     placement = place_labels(labels, frames, options)
     write_sheet(placement.boxes, sheet := sheet_path(table, slot))
     written = write_boxes(table, placement.boxes, slot)
-    whose = f"Patient {slot.patient}" + (f", camera {slot.camera}" if slot.camera else "")
-    tell(f"{whose}: {_summary(placement, labels.format_name)}")
-    for note in (*placement.notes, *_notes(placement, written)):
-        tell(note)
-    for warning in (*placement.warnings, *written.warnings):
-        warn(warning)
-    if placement.boxes:
-        tell(f"Check on this contact sheet that the boxes lie on what was flagged: {sheet}")
-    return table
+    return Imported(
+        _summary(placement, labels.format_name),
+        [*placement.notes, *_notes(placement, written)],
+        [*placement.warnings, *written.warnings],
+        sheet if placement.boxes else None,
+    )
 
 
 def _checked_id(text: str, option: str) -> str:

@@ -1,12 +1,24 @@
-"""What `intake` remembers of each folder in its inbox, so that it does only what is new."""
+"""What `intake` remembers, so that it does only what is new."""
 
 from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import Field, ValidationError
 
 from miv.clinic.findings.readings import Record
+from miv.clinic.findings.referral import ReferralRule
+from storage.errors import DamagedError
 from storage.files.formats import content_of, read_record, write_record
 from storage.files.identity import fingerprint
+from storage.importers.inbox.contents import Directory
+from storage.importers.inbox.samples import Sample
 
-_FOLDER = "cases/arrivals"
+R = TypeVar("R", bound=Record)
+
+INTAKE_LOCK = ".miv-intake.lock"
+"""Within a result. Whoever changes arrivals takes it, before any other of the result's locks."""
+RECEIPT = "receipt.json"
+_FOLDER, _ROUTINE = "cases/arrivals", "cases/routine.json"
 
 
 class Arrival(Record):
@@ -15,25 +27,56 @@ class Arrival(Record):
     folder: str
     """Its absolute path. Empty once its patient is forgotten."""
     state: str
-    """A hash of what it held then."""
+    """The `Contents.state` that it had then. The next three are of those contents too."""
+    stamp: str = ""
+    changed: float = 0
+    large: dict[str, Directory] = Field(default_factory=dict)
     patient_id: str = ""
     exam_id: str = ""
     fault: str = ""
     """Why it could not be counted. Empty if it was."""
+    options: str = ""
+    """A hash of the options with which it failed."""
+    rivals: tuple[str, ...] = ()
+    """Paths of what stood in its way. It is tried again once any of them is gone."""
+    is_passing: bool = False
+    """The fault lay with the disk or the network, so every run tries again."""
 
     @property
     def is_forgotten(self) -> bool:
         return not self.folder
 
     def forgotten(self) -> "Arrival":
-        """Return only what keeps `intake` from taking the same folder again."""
+        """Return what stays of it once its patient is forgotten."""
         return Arrival(folder="", state=self.state)
+
+
+class Receipt(Record):
+    """Where a case came from. It lies in the case's folder."""
+
+    folder: str
+    stamp: str
+    samples: tuple[Sample, ...]
+    defaults: dict[str, Any]
+    """The inbox's options at its first import. Later ones must not change its boxes."""
+
+
+class Routine(Record):
+    """What `intake` counts with, until it is told otherwise."""
+
+    matcher: str = ""
+    """Its folder, or nothing for the built-in one."""
+    checksum: str = ""
+    hidden_share: float | None = None
+    rule: ReferralRule = ReferralRule()
+    outdated: tuple[str, ...] = ()
+    """The keys of the cases that have yet to be counted with this."""
 
 
 def read_arrivals(result: Path) -> dict[str, Arrival]:
     """Return every folder's record, by its `arrival_key`."""
     files = sorted((result / _FOLDER).glob("[!.]*.json"))
-    return {file.stem: Arrival(**content_of(read_record("arrival", file))) for file in files}
+    return {file.stem: one for file in files if (one := _read(Arrival, file))}
 
 
 def write_arrival(result: Path, key: str, arrival: Arrival | None) -> None:
@@ -47,3 +90,30 @@ def write_arrival(result: Path, key: str, arrival: Arrival | None) -> None:
 
 def arrival_key(folder: Path) -> str:
     return fingerprint(str(folder))
+
+
+def read_receipt(case: Path) -> Receipt | None:
+    """Return the receipt in a case's folder. One that `identify` made has none."""
+    return _read(Receipt, case / RECEIPT)
+
+
+def write_receipt(case: Path, receipt: Receipt) -> None:
+    write_record("arrival", case / RECEIPT, receipt.model_dump())
+
+
+def read_routine(result: Path) -> Routine | None:
+    return _read(Routine, result / _ROUTINE)
+
+
+def write_routine(result: Path, routine: Routine) -> None:
+    write_record("arrival", result / _ROUTINE, routine.model_dump())
+
+
+def _read(model: type[R], path: Path) -> R | None:
+    """Return None if there is no such file. A run may remove one while another reads."""
+    try:
+        return model(**content_of(read_record("arrival", path)))
+    except (DamagedError, ValidationError):
+        if not path.exists():
+            return None
+        raise DamagedError(f"{path} is damaged. Restore it from a backup, or delete it.") from None

@@ -59,8 +59,8 @@ def kept_parts(
         raise InputError(
             f"The table already has {some(list(map(str, paths)))} for this patient and camera. If "
             f"{new} is another camera's, pass --camera. If it goes on after that, pass --earlier "
-            "append. To drop all of those rows, pass --earlier replace. A later examination needs "
-            "a table of its own."
+            "append. To drop all of those rows, pass --earlier replace. If it is a later "
+            "examination's, pass --exam."
         )
     return others, sum(natural_order(path.name) < natural_order(new.name) for path in paths)
 

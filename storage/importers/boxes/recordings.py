@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from storage.errors import InputError, UnreachableError
-from storage.files.s3 import Place
+from storage.files.s3 import P, Place
 from storage.frames.decoding.index import Playback
 from storage.frames.images import SUFFIXES, is_image, open_frame
 from storage.frames.video import Video
@@ -114,7 +114,7 @@ def open_recording(path: Place) -> Recording:
 
 
 def _open_folder(folder: Place) -> FolderRecording:
-    if not (paths := list(_images_in(folder))):
+    if not (paths := list(images_in(folder))):
         raise InputError(
             f"{folder} holds no images (JPEG, PNG, BMP, TIFF or WebP). Give the folder that "
             "holds one camera's frames, or the video file itself."
@@ -129,7 +129,7 @@ def _open_folder(folder: Place) -> FolderRecording:
     return FolderRecording(folder, images, numbers and sorted(numbers))
 
 
-def _images_in(folder: Place) -> Iterator[Place]:
+def images_in(folder: P) -> Iterator[P]:
     """Yield a folder's images or, if it is an export, those in `train/images` and the like."""
     found = entries(folder)
     images = [path for path in found if path.suffix.lower() in SUFFIXES]
@@ -137,4 +137,4 @@ def _images_in(folder: Place) -> Iterator[Place]:
     folders = [] if images else [path for path in found if path.is_dir()]
     for path in folders:
         if is_layout(path.name) or (len(folders) == 1 and not path.is_symlink()):
-            yield from _images_in(path)
+            yield from images_in(path)

@@ -19,7 +19,7 @@ _MOST, _COLUMNS, _SIDE = 12, 4, 256
 
 def sheet_path(table: Path, slot: Slot) -> Path:
     """Return where the sheet goes. Its name is a shortened one, made unique by a hash."""
-    names = slot.patient, slot.camera, slot.recording.stem
+    names = slot.patient, *filter(None, [slot.exam]), slot.camera, slot.recording.stem
     unique = fingerprint(*names, str(slot.recording))[:6]
     readable = "_".join(re.sub(r"\W+", "-", name)[:20] for name in dict.fromkeys(names) if name)
     return table.with_name(f"{table.stem}-sheets") / f"{readable}_{unique}.png"

@@ -15,6 +15,8 @@ from storage.importers.boxes.labels import LabelledFrame, Source, check_count
 from storage.importers.boxes.names import folded, is_layout
 from storage.wording import some
 
+ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
+
 _READ = f"These formats are read: {', '.join(sorted(kind.name for kind in FORMATS))}."
 _SUFFIXES = {kind.suffix for kind in FORMATS}
 _DEEPEST = 5
@@ -32,7 +34,7 @@ def read_source(path: Path, *, recording: str = "", coco_images: Path | None = N
         raise InputError(f"{path} does not exist. Give a file or a folder of labels. {_READ}")
     root = path if path.is_dir() else path.parent
     found = list(_files_in(path)) if path.is_dir() else []
-    companions = [file for file in found if _is_companion(file, root)]
+    companions = [file for file in found if is_companion(file, root)]
     if path.is_dir():
         labels = set(found) - set(companions) - {coco_images}
         kind, files = _of_one_format(path, [file for file in found if file in labels], recording)
@@ -60,7 +62,7 @@ def _files_in(folder: Path, depth: int = 0) -> Iterator[Path]:
             yield from _files_in(path, depth + 1)
 
 
-def _is_companion(path: Path, root: Path) -> bool:
+def is_companion(path: Path, root: Path) -> bool:
     """Tell the lists and notes that exports hold beside the labels, such as `train.txt`.
 
     A file with a number in its name is taken for a label, so that damage to it is reported,
@@ -79,7 +81,7 @@ def _is_companion(path: Path, root: Path) -> bool:
 
 def _of_file(path: Path) -> tuple[Format, list[LabelFile]]:
     suffix = path.suffix.lower()
-    if suffix in (".zip", ".tar", ".gz", ".7z"):
+    if suffix in ARCHIVES:
         raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
     if looks_like_video(path) or suffix in {*SUFFIXES, ".xlsx"}:
         raise InputError(f"{path} is not a detector's output that can be imported. {_READ}")

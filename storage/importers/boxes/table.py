@@ -14,13 +14,15 @@ from storage.frames.boxes import CORNERS
 from storage.importers.boxes.options import Earlier
 from storage.importers.boxes.parts import RECORDING, RecordingPart, continued, kept_parts, parts_in
 from storage.importers.boxes.placing import PlacedBox
-from storage.tables.columns import optional
+from storage.tables.columns import EXAM_ID, optional
 from storage.tables.sheets import MAX_BYTES
 from storage.tables.spreadsheets import MAX_ROWS, read_table, write_table
 
-_COLUMNS = ["patient_id", "camera", "frame", "path", *CORNERS, "confidence", "class", "track"]
+_WHOSE = ["patient_id", EXAM_ID, "camera"]
+_OF_BOX = ["frame", "path", *CORNERS, "confidence", "class", "track"]
+_COLUMNS = [*_WHOSE, *_OF_BOX]
 _WRITTEN = [*_COLUMNS, "time", RECORDING]
-_OPTIONAL = ["camera", "confidence", "track", RECORDING]
+_OPTIONAL = [EXAM_ID, "camera", "confidence", "track", RECORDING]
 _REQUIRED = ["patient_id", "frame", "path"]
 _IDS = ["polyp_id", "detection_id"]  # Every row needs one if any has, and a detector gives none.
 _UNCHANGED = "The file is unchanged. Mend it, or give --out a new file."
@@ -33,6 +35,7 @@ class Slot(NamedTuple):
     camera: str
     recording: Place
     earlier: Earlier | None = None
+    exam: str = ""
 
 
 class Written(NamedTuple):
@@ -75,7 +78,11 @@ def write_boxes(path: Path, boxes: Sequence[PlacedBox], slot: Slot) -> Written:
 
 
 def _is_own(table: pd.DataFrame, slot: Slot) -> pd.Series:
-    return (table["patient_id"] == slot.patient) & (_cameras(table) == slot.camera)
+    return _is_same_exam(table, slot.patient, slot.exam) & (_cameras(table) == slot.camera)
+
+
+def _is_same_exam(table: pd.DataFrame, patient: str, exam: str) -> pd.Series:
+    return (table["patient_id"] == patient) & (optional(table, EXAM_ID) == exam)
 
 
 def _rows(boxes: Sequence[PlacedBox], slot: Slot, folder: Path) -> pd.DataFrame:
@@ -92,11 +99,11 @@ def _rows(boxes: Sequence[PlacedBox], slot: Slot, folder: Path) -> pd.DataFrame:
             "" if label.confidence is None else repr(label.confidence),
             label.class_name,
             "" if label.track is None else str(label.track),
-            "" if slot.recording in (frame.path, frame.path.parent) else recording,
+            "" if slot.recording == frame.path else recording,
         ]
         for frame, label in boxes
-    ] or [[*[""] * len(_COLUMNS[2:]), recording]]
-    whose = [slot.patient, slot.camera]
+    ] or [[*[""] * len(_OF_BOX), recording]]
+    whose = [slot.patient, slot.exam, slot.camera]
     rows = pd.DataFrame([whose + row for row in cells], columns=[*_COLUMNS, RECORDING], dtype=str)
     return rows.drop(columns=[column for column in _OPTIONAL if (rows[column] == "").all()])
 
@@ -142,9 +149,9 @@ def _doubts_about_repeats(rows: pd.DataFrame, kept: pd.DataFrame) -> list[str]:
     if kept.empty:
         return []
     is_named = _cameras(rows)[0] != ""
-    same_patient = kept["patient_id"] == rows["patient_id"][0]
+    same_exam = _is_same_exam(kept, rows["patient_id"][0], optional(rows, EXAM_ID)[0])
     suspect = kept["path"].isin(set(rows["path"]) - {""}) | (
-        same_patient & ((_cameras(kept) != "") != is_named)
+        same_exam & ((_cameras(kept) != "") != is_named)
     )
     if not suspect.any():
         return []

@@ -1,0 +1,101 @@
+"""Import and check the boxes in one examination's folder."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+import pandas as pd
+
+from flows.steps.importing.boxes import import_recording
+from miv.clinic.cases.flags import Flags, flags_in
+from storage.errors import InputError
+from storage.importers.boxes.options import Earlier
+from storage.importers.boxes.parts import RECORDING
+from storage.importers.boxes.table import Slot
+from storage.importers.inbox.exam_file import ExamFile
+from storage.importers.inbox.layout import Layout
+from storage.tables.examinations import Heading
+from storage.tables.frame_table import read_detections
+from storage.tables.spreadsheets import read_table, write_table
+from storage.wording import some
+
+_OPTION = "--(class|frame-numbers|vid-stride|min-confidence|coco-images)"
+_FLAG = "--(exact-ids|skip-unreadable)"
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """An examination that is ready to be counted."""
+
+    flags: Flags
+    sheets: dict[str, bytes] | None = None
+    """Its contact sheets by their files' names, or None if those of its case still hold."""
+    notes: list[str] = field(default_factory=list)
+
+
+def import_folder(
+    folder: Path, heading: Heading, layout: Layout, stated: ExamFile, scratch: Path
+) -> Delivery:
+    """Import each recording as `miv import boxes` does, and check the rows as `identify` does."""
+    cameras = {pair.camera for pair in layout.pairs}
+    if unknown := sorted(stated.cameras - cameras):
+        raise InputError(
+            f"exam.yaml has an option for {unknown[0]}, but the cameras are "
+            f"{some(sorted(cameras))}. Correct the name."
+        )
+    table, notes, cautions, sheets = scratch / "boxes.csv", [], [], {}
+    for number, (camera, recording, source) in enumerate(layout.pairs, start=1):
+        slot = Slot(heading.patient_id, camera, recording, Earlier.APPEND, heading.exam_id)
+        done = import_recording(source, slot, table, stated.options(camera, folder))
+        notes += [f"{recording.name}: {done.summary}", *done.notes]
+        cautions += done.warnings
+        if done.sheet:
+            name = re.sub(r"\W+", "-", recording.stem)[:40]
+            sheets[f"{number}-{name}.png"] = done.sheet.read_bytes()
+        else:
+            cautions.append(
+                f"Nothing is flagged in {recording}: {source} has no box for it. Check that the "
+                "detector ran on it to the end."
+            )
+    if layout.unread:
+        notes.append(f"Not read: {some([path.name for path in layout.unread])}.")
+    rows = read_table(table, required=["patient_id"])
+    write_table(rows.assign(**{key: own for key, own in asdict(heading).items() if own}), table)
+    # The ids are checked already, and against those of the result too.
+    checked = read_detections(table, exact_ids=True).hashed(skip_unreadable=stated.skip_unreadable)
+    [flags] = flags_in(checked)
+    cautions += (re.sub(rf"{re.escape(str(table))}(, line \d+)?: ", "", n) for n in checked.notices)
+    # A finding is read far from the inbox, and stays right when the folder moves.
+    short = (text.replace(f"{folder}/", "") for text in dict.fromkeys(cautions))
+    return Delivery(replace(flags, cautions=tuple(short)), sheets, list(dict.fromkeys(notes)))
+
+
+def relocated(flags: Flags, old: str, new: Path) -> Delivery:
+    """Return a stored examination with the paths that it has now that its folder has moved."""
+
+    def moved(cell: str) -> str:
+        return f"{new}{cell.removeprefix(old)}" if cell.startswith(f"{old}/") else cell
+
+    def followed(rows: pd.DataFrame, columns: Sequence[str] = ("path", RECORDING)) -> pd.DataFrame:
+        return rows.assign(**{c: rows[c].map(moved).astype(str) for c in columns if c in rows})
+
+    return Delivery(replace(flags, rows=followed(flags.rows), listed=followed(flags.listed)))
+
+
+def for_inbox(message: str) -> str:
+    """Reword an import's message, whose remedy is an option of `miv import boxes`."""
+
+    def key(found: re.Match[str]) -> str:
+        name = found[1].replace("-", "_")
+        return f"`{name}: yes`" if re.fullmatch(_FLAG, found[0]) else f"`{name}:`"
+
+    message = re.sub(r"\S*/\.miv-scratch/boxes\.csv(, line \d+)?: ", "", message)
+    message = re.sub(r"([Pp])ass(?= (the same )?--)", lambda m: _IN_FILE[m[1]], message)
+    message = re.sub("Give --recording", "Make the recording", message)
+    message = message.replace("give --recording", "make the recording")
+    message = message.replace("--recording", "the recording")
+    return re.sub(_FLAG, key, re.sub(_OPTION, key, message))
+
+
+_IN_FILE = {"P": "In exam.yaml, set", "p": "in exam.yaml set"}
