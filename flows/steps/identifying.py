@@ -84,7 +84,9 @@ def _store_embeddings(
 ) -> None:
     """Keep the rows that counting has read. `box_number` joins them to the case's labels."""
     groups = proposal.boxes.loc[flags.numbers, ["detection_id", "group_id"]]
-    rows = flags.rows.assign(box_number=flags.numbers, **groups.set_axis(flags.rows.index))
+    rows = flags.rows.assign(
+        boxes_id=flags.id, box_number=flags.numbers, **groups.set_axis(flags.rows.index)
+    )
     rows = rows.iloc[needed_rows(Boxes.of(flags.rows))]
     values = parts.embed_rows(rows, np.arange(len(rows))).cpu().numpy()
     matcher = None if parts.files.folder == BUILT_IN else parts.files.folder

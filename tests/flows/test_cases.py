@@ -107,14 +107,11 @@ def test_a_result_of_the_release_opens_with_its_signatures_and_a_settled_dispute
 ):
     result = shutil.copytree(released / "result-trained", tmp_path / "result")
     out = shutil.copytree(released / "reviewed", tmp_path / "reviewed")
-    before = {
-        name: table(result / f"{name}.csv") for name in ("counts", "groups", "pairs", "polyps")
-    }
+    before = {file: file.read_bytes() for file in result.glob("*.csv")}
     stored, signed = table(out / "findings.csv"), json.loads((released / "signed.json").read_text())
     miv("apply-review", released / "signed.json", "--result", result)
     assert table(result / "findings.csv")[list(stored)].equals(stored)
-    for name, own in before.items():
-        assert table(result / f"{name}.csv")[list(own)].equals(own)
+    assert {file: file.read_bytes() for file in before} == before
 
     first = {"reader": signed["reader"], "patients": signed["patients"]}
     second = json.loads(json.dumps(first)) | {"reader": "Reader 2"}
@@ -136,6 +133,9 @@ def test_a_result_of_the_release_opens_with_its_signatures_and_a_settled_dispute
     miv("forget", "new-01", "--result", result, "--yes")
     files = (file for file in result.rglob("*") if file.is_file())
     assert [file for file in files if b"new-01" in file.name.encode() + file.read_bytes()] == []
+    for name in ("counts", "groups", "pairs", "polyps"):
+        theirs = table(released / f"result-trained/{name}.csv").query("patient_id == 'new-02'")
+        assert table(result / f"{name}.csv")[list(theirs)].values.tolist() == theirs.values.tolist()
 
 
 def test_calibrate_needs_signed_examinations_and_none_of_their_frames(

@@ -1,5 +1,6 @@
 """The commands that use a matcher."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -56,6 +57,7 @@ def identify(
     terminal.show_files(
         Counts=folder / "counts.csv", Polyps=folder / "polyps.csv", Review=folder / "review.html"
     )
+    terminal.say(f"Or review with each answer saved here: miv review {shlex.quote(str(folder))}")
 
 
 def verify(

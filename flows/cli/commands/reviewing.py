@@ -21,7 +21,8 @@ def apply_review(
 ) -> None:
     """Record readers' downloaded decisions in the result, and write the signed findings."""
     from flows.runtime.progress import warn
-    from flows.steps.reviewing import COHORT, DISAGREEMENTS, apply_review
+    from flows.steps.reviewed import COHORT, DISAGREEMENTS
+    from flows.steps.reviewing import apply_review
     from miv.clinic.findings.forms import PLACES
 
     reviewed, folder = apply_review(decisions or [], result, out), out or result

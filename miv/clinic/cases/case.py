@@ -110,7 +110,10 @@ class Case:
     @property
     def amenders(self) -> list[Sitting]:
         """The sittings of readers who have signed, and have gone on since."""
-        return [one for one in self.sittings if one.who in self.signers and not one.is_signed]
+        signed = {
+            (s.who, s.settles) for s in self.record.signatures if self.is_present(s.groups_id)
+        }
+        return [s for s in self.sittings if (s.who, s.settles) in signed and not s.is_signed]
 
     @property
     def has_earlier_review(self) -> bool:

@@ -85,7 +85,9 @@ def with_work(case: Case, work: Work, answers: Any, revision: int) -> Case:
 
 def with_signature(case: Case, work: Work) -> Case:
     file = case.blobs.put(work.model_dump_json().encode(), ".json")
-    stored = StoredSignature(who=work.who, groups_id=work.reading.groups_id, file=file)
+    stored = StoredSignature(
+        who=work.who, groups_id=work.reading.groups_id, settles=work.settles, file=file
+    )
     return case.changed(signatures=(*case.record.signatures, stored))
 
 

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from miv.clinic.cases.case import Case
 from miv.clinic.cases.publishing import result_id
 from miv.clinic.cases.result import check_work
-from miv.clinic.findings.readings import Moment, Reading, Record, Work
+from miv.clinic.findings.readings import Moment, Reading, Record, Work, identity
 from miv.clinic.findings.referral import read_size
 from storage.errors import DamagedError, InputError
 from storage.files.formats import content_of, read_record
@@ -71,6 +71,17 @@ class Decisions:
                 f"{path.parent} holds the review of another result. Name another --out."
             )
         self._nameless = 0
+
+    def in_order(self) -> dict[str, list[Work]]:
+        """Return `works` under corrected names, without repeats, and each reader's by time."""
+        names = {(key, identity(old)): name for (key, old), name in self.renamed.items()}
+        ordered = {}
+        for key, given in self.works.items():
+            works = [work.by(names.get((key, work.who), work.reader)) for work in given]
+            readers = list(dict.fromkeys(work.who for work in works))
+            by_time = sorted(dict.fromkeys(works), key=lambda work: work.moment)
+            ordered[key] = [work for who in readers for work in by_time if work.who == who]
+        return ordered
 
     def _read(self, record: Mapping[str, Any], path: Path) -> bool:
         """Add a decisions file. Return whether any of it is on this result."""
@@ -150,8 +161,8 @@ class Decisions:
                 check_work(case, work)
             except InputError as error:
                 raise type(error)(f"{path}: {error}") from None
-            if case.examination(work.reading).is_begun(work.reading):
-                self.works.setdefault(case.key, []).append(work)
+            own = self.works.setdefault(case.key, [])
+            own += [work] if case.examination(work.reading).is_begun(work.reading) else []
 
 
 def _settling(work: Work, signatures: Sequence[Work], path: Path) -> Work:

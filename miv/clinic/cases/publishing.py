@@ -20,6 +20,7 @@ from storage.errors import InputError
 from storage.files.formats import read_record, stamped
 from storage.files.identity import fingerprint
 from storage.files.updates import listed_files, updating_folder
+from storage.migrations.results import is_earlier_result
 from storage.tables.spreadsheets import join_tables, table_text, write_table
 from storage.workspace.outputs import RECORD
 
@@ -67,7 +68,7 @@ def publish(
     files[RECORD] = _known((json.dumps(stamped("result", record), indent=1) + "\n").encode())
     current = {name for name, (mark, _) in files.items() if listed.get(name, "").startswith(mark)}
     tables = {f"{name}.csv": name for name in CountTables._fields}
-    if boxes is None and _tables_of(folder) == record["tables"]:
+    if boxes is None and _has_tables(folder, record["tables"]):
         current |= tables.keys() & listed
     current |= set() if pages else set(filter(is_page, listed))
     keeping = {name for name in current if (folder / name).exists()}
@@ -88,10 +89,12 @@ def publish(
             shutil.move(page, draft)
 
 
-def _tables_of(folder: Path) -> str | None:
+def _has_tables(folder: Path, stamp: str) -> bool:
+    """Whether the tables were made from these rows. A result being migrated keeps its own."""
     with suppress(InputError):
-        return read_record("result", folder / RECORD).get("tables")
-    return None
+        record = read_record("result", folder / RECORD)
+        return is_earlier_result(record) or record.get("tables") == stamp
+    return False
 
 
 _File = tuple[str, Callable[[], bytes]]

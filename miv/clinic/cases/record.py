@@ -44,6 +44,7 @@ class Sitting(Record):
 class StoredSignature(Record):
     who: str
     groups_id: str
+    settles: tuple[str, ...] = ()
     file: str
 
 

@@ -296,7 +296,7 @@ def test_a_changed_finding_is_announced_and_the_earlier_one_is_kept(made):
     (warning,) = made.apply(made.decisions("A", made.reading("q", sizes=["9"]), *everyone)).warnings
     assert "replace what A had signed: 1 examination (q)" in warning
     kept = json.loads(Path(warning.split()[-1].rstrip(".")).read_text())
-    assert kept["works"][0]["reading"]["polyps"][0]["size_mm"] == "4"
+    assert kept["works"][1]["reading"]["polyps"][0]["size_mm"] == "4"
 
 
 def archive_frames(made):
