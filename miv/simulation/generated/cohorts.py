@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from miv.simulation.generated.anatomy import Patient, PolypShape, grow_patient, grow_polyp
-from miv.simulation.generated.drawing import draw_frame
+from miv.simulation.generated.drawing import draw_frame, obscured
 from miv.simulation.generated.passages import ROLES, View, plan_passage
 from miv.simulation.generated.writing import (
     Row,
@@ -20,6 +20,8 @@ from miv.simulation.generated.writing import (
 )
 
 _TURN_CHANCE = 0.3
+_BEST_ROLE = 3
+_JPEG_QUALITY = 90
 _SEGMENTS = ("caecum", "ascending", "transverse", "descending", "sigmoid", "rectum")
 _SEGMENT_SECONDS = 30 * 60
 
@@ -34,16 +36,49 @@ class _Detection:
 
 
 def write_cohort(
-    folder: Path, *, polyps_per_patient: Sequence[int], seed: int = 0, side: int = 256
+    folder: Path,
+    *,
+    polyps_per_patient: Sequence[int],
+    seed: int = 0,
+    side: int = 256,
+    poor_share: float = 0.0,
 ) -> Path:
-    """Write five frames of each polyp and `manifest.csv`, and return the manifest's path."""
+    """Write five frames of each polyp and `manifest.csv`, and return the manifest's path.
+
+    `poor_share` of the frames are blurred and seen through turbid fluid, but never the best view.
+    """
     check_request(polyps_per_patient, seed=seed, side=side)
     manifest = prepare_table(folder / "manifest.csv")
     rows: list[Row] = []
     for number, polyps in enumerate(polyps_per_patient, start=1):
         rng = patient_rng(seed, Stream.COHORT, number)
-        rows += _write_polyps(folder, f"synthetic-{number:03d}", polyps=polyps, rng=rng, side=side)
+        patient_id = f"synthetic-{number:03d}"
+        for polyp, frame, image in _draw_passages(polyps, rng, side=side, poor_share=poor_share):
+            ids = patient_id, f"p{polyp}", frame
+            rows.append((*ids, _save(image, folder, *ids)))
     return write_table(manifest, ("patient_id", "polyp_id", "frame", "path"), rows)
+
+
+def write_unlabelled(
+    folder: Path,
+    *,
+    polyps_per_patient: Sequence[int],
+    seed: int = 0,
+    side: int = 256,
+    poor_share: float = 0.0,
+) -> Path:
+    """Write a folder of frames for each of some patients who are in no cohort, and return `folder`.
+
+    The passages follow one another, and nothing says where one ends.
+    """
+    check_request(polyps_per_patient, seed=seed, side=side)
+    for number, polyps in enumerate(polyps_per_patient, start=1):
+        rng, own = patient_rng(seed, Stream.UNLABELLED, number), folder / f"unlabelled-{number:03d}"
+        own.mkdir(parents=True, exist_ok=True)
+        drawn = _draw_passages(polyps, rng, side=side, poor_share=poor_share)
+        for place, (_, _, image) in enumerate(drawn):
+            image.save(own / f"{place:05d}.jpg", quality=_JPEG_QUALITY)
+    return folder
 
 
 def write_detections(
@@ -69,15 +104,17 @@ def write_detections(
     return write_table(table, columns, rows)
 
 
-def _write_polyps(
-    folder: Path, patient_id: str, *, polyps: int, rng: np.random.Generator, side: int
-) -> Iterator[Row]:
-    patient = grow_patient(rng)
+def _draw_passages(
+    polyps: int, rng: np.random.Generator, *, side: int, poor_share: float
+) -> Iterator[tuple[int, int, Image.Image]]:
+    """Yield the frames of a new patient, each after the numbers of its polyp and its role."""
+    patient, (murk,) = grow_patient(rng), rng.spawn(1)
     for number in range(1, polyps + 1):
-        polyp_id, polyp = f"p{number}", grow_polyp(rng)
-        for frame, view in enumerate(plan_passage(rng, turn_chance=_TURN_CHANCE), start=1):
+        polyp = grow_polyp(rng)
+        for role, view in enumerate(plan_passage(rng, turn_chance=_TURN_CHANCE), start=1):
             image = draw_frame(patient, polyp, view, rng=rng, side=side)
-            yield patient_id, polyp_id, frame, _save(image, folder, patient_id, polyp_id, frame)
+            is_poor = murk.random() < poor_share and role != _BEST_ROLE
+            yield number, role, obscured(image, patient, murk) if is_poor else image
 
 
 def _plan_examination(polyps: int, rng: np.random.Generator) -> list[_Detection]:
@@ -136,5 +173,5 @@ def _clock(second: int) -> str:
 
 def _save(image: Image.Image, folder: Path, patient_id: str, owner_id: str, frame: int) -> str:
     path = f"frames/{patient_id}_{owner_id}_{frame}.jpg"
-    image.save(folder / path, quality=90)
+    image.save(folder / path, quality=_JPEG_QUALITY)
     return path

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from miv.simulation.generated.anatomy import Patient, PolypShape
 from miv.simulation.generated.passages import View
@@ -44,6 +44,15 @@ def draw_mucosa(patient: Patient, *, rng: np.random.Generator, side: int) -> Ima
     """Draw a frame with no polyp."""
     across, down = rng.uniform(-0.5, 0.5, 2).tolist()
     return _photograph(_draw_wall(patient, (across, down), rng, side=side), patient, rng)
+
+
+def obscured(image: Image.Image, patient: Patient, rng: np.random.Generator) -> Image.Image:
+    """Make a poor view of a frame: out of focus, and behind a cloud of the patient's fluid."""
+    side = image.width
+    blurred = image.filter(ImageFilter.GaussianBlur(side * rng.uniform(0.004, 0.016)))
+    colour = np.asarray(blurred, np.float32).transpose(2, 0, 1) / 255
+    cloud = rng.uniform(0.3, 0.8) * ramp(shuffle(patient.blotches, rng, side=side), -1.5, 1.0)
+    return _develop(colour + cloud * (patient.fluid[:, None, None] - colour), _lens(side)[2], rng)
 
 
 def polyp_corners(polyp: PolypShape, view: View, *, side: int) -> tuple[int, int, int, int]:

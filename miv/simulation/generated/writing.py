@@ -21,6 +21,7 @@ class Stream(IntEnum):
     DETECTIONS = 1
     BOX_COHORT = 2
     RECORDINGS = 3
+    UNLABELLED = 4
 
 
 def patient_rng(seed: int, stream: Stream, number: int) -> np.random.Generator:

@@ -1,0 +1,1 @@
+"""The paper's two claims, tested: pretraining helps, and attention beats pooling."""
