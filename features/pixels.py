@@ -90,10 +90,14 @@ def map_ahead(
 def as_shown(pixels: Tensor, spec: EncoderSpec) -> Tensor:
     """Return the pixels as the network sees them: disc-masked and colour-normalised, if set."""
     if spec.framing != "disc":
-        return _levelled(pixels, pixels.amax(1, keepdim=True) > 0) if spec.levelled else pixels
+        return levelled(pixels, pixels.amax(1, keepdim=True) > 0) if spec.levelled else pixels
+    return levelled(pixels, disc_of(pixels)) if spec.levelled else pixels * disc_of(pixels)
+
+
+def disc_of(pixels: Tensor) -> Tensor:
+    """Return the mask (image, 1, y, x) of the disc that fits into each picture."""
     offsets = torch.linspace(-1, 1, pixels.shape[-1], device=pixels.device)
-    disc = (offsets.hypot(offsets[:, None]) < _DISC_RADIUS).expand(len(pixels), 1, -1, -1)
-    return _levelled(pixels, disc) if spec.levelled else pixels * disc
+    return (offsets.hypot(offsets[:, None]) < _DISC_RADIUS).expand(len(pixels), 1, -1, -1)
 
 
 def upright(pixels: Tensor) -> Tensor:
@@ -127,7 +131,7 @@ def _turning_grid(turns: int, size: int, device: torch.device) -> Tensor:
     return grids.flatten(0, 1).to(device)
 
 
-def _levelled(pixels: Tensor, inside: Tensor) -> Tensor:
+def levelled(pixels: Tensor, inside: Tensor) -> Tensor:
     """Normalise each frame to a fixed mean and SD in Y, Cb and Cr, to remove camera and lighting.
 
     inside: (image, 1, y, x), a mask. Pixels outside it are left out of the statistics, and set to
