@@ -58,7 +58,8 @@ def listed_cohort(job: Job) -> FrameTable:
         if job.config.needs_labels and not cohort.has_ids:
             raise InputError(
                 f"{job.source} has no column polyp_id, which these heads are trained on. Add it, "
-                "or pass --preset best, which can learn without labels."
+                "or pass --preset best, which can learn without labels. To count these boxes' "
+                "polyps with the built-in matcher, run `miv identify`."
             )
         return with_stand_in_polyps(Forgotten.read(job.workspace).left_out(cohort))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from miv.settings import SplitSettings
 from storage.errors import InputError, refuse
+from storage.wording import plural
 from storage.workspace.splits import TEST
 
 _LEAST_POLYPS = 2  # A negative needs a second polyp in the same split.
@@ -99,11 +100,17 @@ def _too_few(
     fitting: int | None,
     kept: Mapping[str, int | None],
 ) -> InputError:
-    remedy = (
-        f"{fitting} folds would fit: put `splits: {{folds: {fitting}}}` in a --config file."
-        if fitting
-        else "Not even 2 folds would fit: add patients, or change splits.test_share."
-    )
+    if fitting:
+        remedy = (
+            f"{fitting} folds would fit: put `splits: {{folds: {fitting}}}` in a --config file."
+        )
+    elif _fill_folds(polyps, 3, {}):
+        remedy = "Not even 2 folds would fit: add patients, or lower splits.test_share."
+    else:
+        remedy = (
+            "Not even 2 folds would fit, so add patients. Counting polyps needs no study: "
+            "`miv identify` and `miv intake` use the built-in matcher."
+        )
     tested = sum(kept.get(patient) == TEST for patient in polyps)
     if tested > math.ceil(settings.test_share * len(polyps)):
         remedy = (
@@ -111,7 +118,7 @@ def _too_few(
             "their frames. For a new split, change splits.seed."
         )
     return InputError(
-        f"Too few patients for {settings.folds} folds. The cohort has {len(polyps)} patients with "
-        f"{sum(polyps.values())} polyps that can be used, and the test set and each fold need "
-        f"{_LEAST_POLYPS} polyps or more. {remedy}"
+        f"Too few patients for {settings.folds} folds. The cohort has "
+        f"{plural(len(polyps), 'patient')} with {plural(sum(polyps.values()), 'polyp')} that can "
+        f"be used, and the test set and each fold need {_LEAST_POLYPS} polyps or more. {remedy}"
     )
