@@ -19,6 +19,7 @@ POOLING_NAMES = {
     "dba_l2": "DBA-L2",
     "cosine": "Cosine",
     "whitened": "Whitened cosine",
+    "attentive": "Attentive cosine",
 }
 ENOUGH_PATIENTS = 10
 """The number of patients with several polyps needed to simulate examinations within patients.

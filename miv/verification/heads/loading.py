@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from miv.settings import HeadSettings
+from miv.verification.heads.attentive import AttentiveHead
 from miv.verification.heads.cosine import CosineHead
 from miv.verification.heads.interface import Head
 from miv.verification.heads.paper import PaperHead
@@ -20,6 +21,8 @@ def load_head(
     """Rebuild the head whose `to_arrays` gave these arrays."""
     if settings.pooling.startswith(PLUGIN):
         return PluginHead.from_arrays(settings.pooling, arrays, device)
+    if settings.pooling == "attentive":
+        return AttentiveHead.from_arrays(arrays, device)
     if settings.is_cosine:
         return CosineHead.from_arrays(arrays, device)
     return PaperHead(HeadStack.join([HeadStack.from_arrays(settings, arrays)], device))

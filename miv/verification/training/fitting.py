@@ -14,6 +14,7 @@ from miv.verification.heads.interface import Head
 from miv.verification.heads.platt import PlattScaling
 from miv.verification.heads.plugin import PluginHead
 from miv.verification.heads.scoring import cross_entropy, score_exemplars
+from miv.verification.training.refining import refine
 from miv.verification.training.trainer import Fit, Fold, fit_heads
 from storage.workspace.fits import FitScores
 from storage.workspace.splits import TEST
@@ -47,7 +48,7 @@ def fit_folds(
                 training=training,
                 bfloat16=bfloat16,
             )
-        fit_one = _fit_cosine_head if head.is_cosine else _fit_plugin
+        fit_one = _FITTERS.get(head.pooling, _fit_plugin)
         return enumerate(fit_one(embeddings, f, head, exemplars) for f in own)
 
     # On a GPU, stacked folds share kernel launches, the bottleneck. On a CPU, stacking adds work.
@@ -86,6 +87,13 @@ def _fit_cosine_head(
     )
 
 
+def _fit_attentive_head(
+    embeddings: Tensor, fold: Fold, settings: HeadSettings, exemplars: ExemplarSettings
+) -> Fit:
+    start = _fit_cosine_head(embeddings, fold, replace(settings, pooling="whitened"), exemplars)
+    return refine(start, embeddings, fold, exemplars)
+
+
 def _fit_plugin(
     embeddings: Tensor, fold: Fold, settings: HeadSettings, exemplars: ExemplarSettings
 ) -> Fit:
@@ -96,3 +104,10 @@ def _fit_plugin(
         for own in (draw_exemplars(fold.training, exemplars, rng), fold.validation)
     )
     return Fit(head, [training], [validation])
+
+
+_FITTERS = {
+    "cosine": _fit_cosine_head,
+    "whitened": _fit_cosine_head,
+    "attentive": _fit_attentive_head,
+}
