@@ -50,16 +50,19 @@ class Encoder:
         device: torch.device,
         *,
         cache: Path | None = None,
+        traced: bool = True,
     ) -> None:
         """Load the networks. `files` holds the weights of each of `spec.networks`.
 
-        `cache` is a folder on this machine that keeps graphs, which take seconds to trace.
+        `cache` is a folder on this machine that keeps graphs, which take seconds to trace. With
+        `traced` off, the networks run in torch.
         """
         self.spec, self.device, self._threads = spec, device, torch.get_num_threads()
         work = spec.turns * (spec.image_size / 224) ** 2
         self._batch_size = math.ceil(_BATCH_SIZES[device.type] / work)
         self._networks = [
-            self._compiled(network, file, cache) or self._in_torch(network, file)
+            (self._compiled(network, file, cache) if traced else [])
+            or self._in_torch(network, file)
             for network, file in zip(spec.networks, files, strict=True)
         ]
 

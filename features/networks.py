@@ -5,10 +5,11 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from features.backbones import PROJECTION, MiddleLayers, build_backbone
+from features.adapter import Adapter
+from features.backbones import ADAPTER, PROJECTION, MiddleLayers, build_backbone
 from features.projection import Projection
 from features.settings import OUTPUT, EncoderSpec
-from features.weights import MisfitError, hash_tensors, read_weights
+from features.weights import MisfitError, hash_tensors, read_weights, under
 from storage.errors import DamagedError, InputError
 
 
@@ -29,6 +30,10 @@ class Normalise(nn.Module):
 
 def load_network(spec: EncoderSpec, file: Path) -> nn.Sequential:
     """Build the normalisation, the backbone and, if the encoder has one, the projection."""
+    return _load(spec, file)[0]
+
+
+def _load(spec: EncoderSpec, file: Path) -> tuple[nn.Sequential, Adapter | None]:
     weights = read_weights(file)
     if hash_tensors(weights) != spec.weights:
         raise DamagedError(f"{file} is damaged, or has been replaced: it holds other weights.")
@@ -37,12 +42,11 @@ def load_network(spec: EncoderSpec, file: Path) -> nn.Sequential:
     except MisfitError as error:
         raise InputError(f"{file}: {error}") from None
     if spec.projection:
-        own = {
-            n.removeprefix(PROJECTION): w for n, w in weights.items() if n.startswith(PROJECTION)
-        }
+        own = under(PROJECTION, weights)
         network.append(Projection(own["0.weight"].shape[1]))
         network[-1].load_state_dict(own)
-    return network
+    adapter = under(ADAPTER, weights)
+    return network, Adapter.from_weights(adapter).eval().requires_grad_(False) if adapter else None
 
 
 def load_frozen(spec: EncoderSpec, file: Path) -> list[nn.Module]:
@@ -50,10 +54,14 @@ def load_frozen(spec: EncoderSpec, file: Path) -> list[nn.Module]:
 
     It comes in stages, each of which feeds the next. All but the last must compute in float32.
     """
-    network = load_network(spec, file).eval().requires_grad_(False)
+    network, adapter = _load(spec, file)
+    network.eval().requires_grad_(False)
+    if adapter is not None and (layers := adapter.layers.tolist()) != list(spec.layers):
+        raise InputError(f"{file} holds an adapter for other layers. Set `layers: {layers}`.")
     exact = _split_off_first_block(network) if _needs_exact_start(spec, network[1]) else []
     if spec.layers != OUTPUT:
-        network[1] = MiddleLayers(network[1], spec.layers, spread=spec.spread, centre=spec.centre)
+        middle = MiddleLayers(network[1], spec.layers, spread=spec.spread, centre=spec.centre)
+        network[1], middle.adapter = middle, adapter
         try:
             nn.Sequential(*exact, network)(torch.zeros(1, 3, spec.image_size, spec.image_size))
         except (AssertionError, AttributeError, IndexError, TypeError) as error:

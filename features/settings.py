@@ -24,6 +24,9 @@ IMPORTED = "imported"
 REVISIONS = {"decoding": 0, "field of view": 0, "levelling": 0, "cropping": 0}
 """Preprocessing revisions. Increment one when a code change alters its pixels, to re-encode."""
 
+ADAPTER_EPOCHS = 10
+"""An adapter's steps are cut into this many epochs, and it is checked after each."""
+
 
 @dataclass(frozen=True)
 class EncoderSpec:
@@ -124,14 +127,26 @@ class ViewSettings:
 
 @dataclass(frozen=True)
 class SimclrSettings:
-    """The hyperparameters of SimCLR pretraining."""
+    """What pretraining learns from, and the hyperparameters of training a whole network."""
 
+    keep: Literal["matching", "loss"] | None = None
+    """matching keeps the epoch that matches held-out frames best, or else the starting weights.
+
+    loss keeps the epoch of least held-out loss, as the paper does, even if it matches worse. Null
+    is matching, unless the workspace has already finished this very run by loss.
+    """
+    recordings: str | None = None
+    """A folder of unlabelled recordings: a video or a folder for each patient, named by the id."""
+    recorded_frames: int = 8000
+    """About how many frames are sampled from the recordings, in short clips."""
+    frame_step: int = 1
+    """How far apart a clip's frames are. Raise it if consecutive frames are nearly identical."""
     epochs: int = 200
     """The maximum number of epochs."""
     patience: int = 20
-    """Stop after this many epochs without a better held-out loss."""
+    """Stop after this many epochs without a better one."""
     held_out_share: float = 0.1
-    """The share of non-test patients held out for early stopping. Their views are fixed."""
+    """The share of non-test patients that are held out to choose the epoch."""
     batch_size: int = 64
     """Frames in a batch, each seen in two views."""
     temperature: float = 0.5
@@ -159,3 +174,25 @@ class SimclrSettings:
             require(getattr(self, name) >= 0, f"{name} must not be negative")
         require(2 <= self.batch_size <= 8192, "batch_size must be from 2 to 8192")
         require(0 < self.held_out_share < 1, "held_out_share must lie between 0 and 1")
+        require(1 <= self.recorded_frames <= 10**6, "recorded_frames must be from 1 to 1,000,000")
+        require(1 <= self.frame_step <= 1000, "frame_step must be from 1 to 1000")
+
+
+@dataclass(frozen=True)
+class AdapterSettings:
+    """The hyperparameters of training an adapter with SimCLR."""
+
+    pictures: int = 24_000
+    """The most views that are encoded and kept in memory. Most of the time goes into these."""
+    steps: int = 1500
+    """Training steps, of 64 pairs each. Matching is checked ten times along the way."""
+    rate: float = 3e-3
+    """AdamW's highest learning rate."""
+    temperature: float = 0.15
+    """The temperature of the contrastive (NT-Xent) loss."""
+
+    def __post_init__(self) -> None:
+        require(16 <= self.pictures <= 10**6, "pictures must be from 16 to 1,000,000")
+        require(10 <= self.steps <= 10**6, "steps must be from 10 to 1,000,000")
+        for name in ("rate", "temperature"):
+            require(getattr(self, name) > 0, f"{name} must be positive")

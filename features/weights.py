@@ -20,6 +20,7 @@ Hub = Literal["cached", "if missing", "latest"]
 """When to use the network: never; for a file that is not cached; or to find the latest commit."""
 
 SUPPLY = "or give a local safetensors file as `weights` in the feature set's settings"
+_LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 _WEIGHTS = "model.safetensors"
 
 
@@ -56,6 +57,11 @@ def hash_tensors(tensors: Mapping[str, torch.Tensor]) -> str:
 def hash_weights(file: Path) -> str:
     """Return `hash_tensors` of a safetensors file."""
     return hash_tensors(read_weights(file))
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the tensors whose names have this prefix, without it."""
+    return {n.removeprefix(prefix): own for n, own in tensors.items() if n.startswith(prefix)}
 
 
 def misfits(model: nn.Module, weights: Mapping[str, Tensor]) -> tuple[set[str], ...]:
@@ -108,11 +114,23 @@ class HubFiles:
         """Return a file of a Hub repository, or of a folder that is given by its absolute path."""
         if Path(repository).is_absolute():
             return Path(repository, name)
+        from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
         commit = self.commits.get(repository) or self._revisions.get(repository)
         try:
             file = self._download(repository, name, commit)
         except HubError:
             raise
+        except GatedRepoError as error:
+            raise HubError(
+                f"{repository} is a gated model. Accept its terms at "
+                f"https://huggingface.co/{repository}, then {_LOG_IN}."
+            ) from error
+        except RepositoryNotFoundError as error:
+            raise HubError(
+                f"The Hugging Face Hub has no model {repository}. Check the name. If it is "
+                f"private, {_LOG_IN}."
+            ) from error
         except Exception as error:  # The client raises its HTTP library's errors, which change.
             where = f"{repository} at revision {commit}" if commit else repository
             raise HubError(

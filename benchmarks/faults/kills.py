@@ -48,7 +48,7 @@ SETTINGS = {
     "splits": {"folds": 2},
     "counting": {"recordings": 12},
     "training": {"epochs": 2},
-    "simclr": {"epochs": 1, "warmup_epochs": 1, "batch_size": 16},
+    "simclr": {"keep": "loss", "epochs": 1, "warmup_epochs": 1, "batch_size": 16},
 }
 PATIENT, NOTES = "withdrawn-patient", "notes.txt"
 _LIBRARIES = ["distributed", "torch._dynamo", "timm"]

@@ -42,7 +42,7 @@ SETTINGS = {
     "training": {"epochs": 6},
     "workers": 2,
 }
-SIMCLR = {"simclr": {"epochs": 3, "warmup_epochs": 1}, "workers": 1}
+SIMCLR = {"simclr": {"keep": "loss", "epochs": 3, "warmup_epochs": 1}, "workers": 1}
 PARTS, FITS = "scratch/encoded-*/*.safetensors", "fits/*.safetensors"
 _FIT_COUNT = 6
 

@@ -19,6 +19,7 @@ from benchmarks.speed.workloads import HEADS, PAPER_EXEMPLARS, interleaved, pape
 from features.checkpoints import Checkpoint, find_checkpoint
 from features.devices import choose_device, native_precision
 from features.encoder import Encoder
+from features.pretraining.material import PretrainingFrames
 from features.pretraining.run import Pretraining
 from features.pretraining.simclr import Schedule
 from features.settings import SimclrSettings
@@ -70,7 +71,7 @@ def bench_simclr(start: Checkpoint, frames: list[Frame], device: torch.device) -
     schedule = Schedule(run._optimiser, settings, steps)
     seconds = interleaved(
         3,
-        files=lambda: run._train_epoch(frames, 0, schedule),
+        files=lambda: run._train_epoch(PretrainingFrames(frames, []), 0, schedule),
         bare=lambda: [run.step(views) for _ in range(steps)],
     )
     print(f"SimCLR share of the bare model's rate: {seconds['bare'] / seconds['files']:.0%}")

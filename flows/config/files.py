@@ -134,6 +134,7 @@ def _anchored(config: Config, folder: Path) -> Config:
     settings = config.model_dump()
     if scheme_of(config.splits.file) != "s3":
         settings["splits"]["file"] = absolute(config.splits.file)
+    settings["simclr"]["recordings"] = absolute(config.simclr.recordings)
     for network in (n for features in settings["features"] for n in (features, *features["join"])):
         network["weights"] = absolute(network["weights"])
         if network["model"].startswith((f"{TRANSFORMERS}.", f"{TRANSFORMERS}~")):

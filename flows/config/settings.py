@@ -18,6 +18,7 @@ from features.settings import (
     OUTPUT,
     TIMM_HUB,
     TRANSFORMERS,
+    AdapterSettings,
     Framing,
     Layers,
     Optimiser,
@@ -147,6 +148,8 @@ class Features(Network):
     """The encoder's precision. auto is bfloat16 or float16 if supported natively, else float32."""
     simclr: bool = False
     """First train the encoder with SimCLR, on the frames of the non-test patients."""
+    adapter: bool = False
+    """Let SimCLR train only a small network on the numbered layers. A CPU does that in minutes."""
     optimiser: Optimiser = "lars"
     """SimCLR's optimiser. The default is adamw for a transformer, and lars otherwise."""
     projection: bool = False
@@ -159,7 +162,7 @@ class Features(Network):
         if not isinstance(given, dict):
             return given
         stated = str(given.get("name", given.get("model", "")))
-        simclr = given.get("simclr", stated.endswith(_SIMCLR))
+        simclr = given.get("simclr", stated.endswith(_SIMCLR) or given.get("adapter") is True)
         model = str(given.get("model", stated.removesuffix(_SIMCLR)))
         model = BACKBONES.get(model, model)
         implied = {
@@ -181,6 +184,10 @@ class Features(Network):
         require(self.model != IMPORTED or not self.simclr, "imported embeddings cannot be trained")
         require(self.simclr or not self.projection, "projection needs simclr: true")
         require(self.layers == OUTPUT or not self.projection, "projection needs layers: [output]")
+        if self.adapter:
+            require(self.simclr, "adapter needs simclr: true")
+            require("output" not in self.layers, "adapter needs numbered layers, such as [2, 3]")
+            require(self.turns == 1, "an adapter learns to ignore the roll, so it needs turns: 1")
         # Any other angle would turn a square's corners out of view.
         require(4 % self.turns == 0 or self.framing == "disc", "these turns need framing: disc")
         require(not self.upright or self.framing == "disc", "upright needs framing: disc")
@@ -193,7 +200,7 @@ class Grid(_Settings):
     poolings: tuple[Annotated[str, AfterValidator(_head_name)], ...] = Field(
         default=TRAINED_POOLINGS, min_length=1
     )
-    """The heads to try: mean, max, vema, dba_l1, dba_l2, cosine, whitened, or a plug-in."""
+    """Any of mean, max, vema, dba_l1, dba_l2, cosine, whitened, attentive, or a plug-in."""
     heads: tuple[int, ...] = Field(default=(2,), min_length=1, max_length=16)
     """The numbers of attention heads to try with each attention pooling."""
 
@@ -217,6 +224,8 @@ class Config(_Settings):
     """How the paper's heads are trained."""
     simclr: SimclrSettings = SimclrSettings()
     """SimCLR pretraining, for feature sets with simclr: true."""
+    adapter: AdapterSettings = AdapterSettings()
+    """How an adapter is trained, for feature sets with adapter: true."""
     counting: CountingSettings = CountingSettings()
     """How the matcher's threshold is set."""
     seed: int = Field(0, ge=0, lt=2**32)

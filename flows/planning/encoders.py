@@ -4,22 +4,31 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from features.checkpoints import Checkpoint, find_checkpoint
+from features.pretraining.history import LEAST_PASSAGES
 from features.settings import OUTPUT, EncoderSpec, Precision
 from features.weights import Hub, hash_weights
 from flows.config.settings import Config, Features, Network
 from flows.planning.job import Job
+from flows.planning.recordings import ids_in, recorded_frames
 from storage.errors import InputError
 from storage.files.atomic import replacing_file
 from storage.files.layout import Workspace
+from storage.frames.boxes import CORNERS
 from storage.tables.columns import BLANK, optional
-from storage.workspace.pretrainings import PretrainingFolder
+from storage.tables.pictures import picture_hashes
+from storage.workspace.forgetting.register import Forgotten
+from storage.workspace.pretrainings import RECORDED, PretrainingFolder
 from storage.workspace.revisions import pin_revisions, pinned_revisions
 from storage.workspace.splits import TEST
+
+_UNTRAINED = ("keep", "recordings", "recorded_frames", "frame_step")
+"""The settings of `simclr` that act only through the frames, or through the choice of an epoch."""
 
 
 def published_checkpoint(
@@ -115,6 +124,8 @@ class PretrainingPlan:
     start: EncoderSpec
     frames: pd.DataFrame
     folder: PretrainingFolder
+    is_checked: bool
+    """Whether the epoch is chosen by matching, with the starting weights as a candidate."""
 
     @classmethod
     def of(
@@ -126,46 +137,100 @@ class PretrainingPlan:
         config: Config,
     ) -> "PretrainingPlan":
         """Plan a run on `frames` from `pretraining_frames`, in a folder named by its inputs."""
-        # These fields affect only encoding, so changing them must not restart training.
-        trained = replace(start, precision="float32", upright=False, turns=1, joined=())
-        trained = replace(trained, layers=OUTPUT, spread=False, centre=False)
-        trained = replace(trained, view="frame", context=EncoderSpec.context)
-        inputs = {
-            "start": asdict(trained.revised()),
-            "optimiser": features.optimiser,
-            "simclr": asdict(config.simclr),
-            "seed": config.seed,
-            "frames": frames[["frame_hash", "held_out"]].to_numpy().tolist(),
+        frames = _without_forgotten(frames, Forgotten.read(workspace))
+        inputs, keep = _inputs(features, start, frames, config), config.simclr.keep
+        by_loss = cls(features, start, frames, PretrainingFolder.of(workspace, inputs), False)
+        if not features.adapter and (keep == "loss" or (not keep and by_loss.trained(workspace))):
+            return by_loss
+        inputs["check"] = {
+            "encoder": asdict(replace(start, precision="float32", joined=())),
+            "projection": features.projection,
+            "pictures": picture_hashes(frames, start.view).tolist(),
+            "passages": [rows.tolist() for rows in passages_of(frames)],
         }
-        return cls(features, start, frames, PretrainingFolder.of(workspace, inputs))
+        return cls(features, start, frames, PretrainingFolder.of(workspace, inputs), True)
+
+    @property
+    def is_futile(self) -> bool:
+        """Whether there are too few passages for the check to show any gain."""
+        held = self.frames["held_out"].iloc[[rows[0] for rows in passages_of(self.frames)]]
+        return self.is_checked and (held.sum() < LEAST_PASSAGES or bool(held.all()))
 
     def trained(self, workspace: Workspace) -> EncoderSpec | None:
-        """Return the trained encoder, or None if the run has not finished."""
+        """Return the encoder that the run kept, which may be its start, or None until it ends."""
         result = self.folder.result()
+        if self.is_futile or (result and not result["weights"]):
+            return self.start
         if result is None or not holds_weights(workspace, result["weights"]):
             return None
         return replace(self.start, weights=result["weights"], projection=self.features.projection)
 
 
+def _inputs(
+    features: Features, start: EncoderSpec, frames: pd.DataFrame, config: Config
+) -> dict[str, Any]:
+    """Return all that decides a run's weights after each epoch."""
+    # These fields affect only encoding, so changing them must not restart training.
+    trained = replace(start, precision="float32", upright=False, turns=1, joined=())
+    trained = replace(trained, layers=OUTPUT, spread=False, centre=False)
+    trained = replace(trained, view="frame", context=EncoderSpec.context)
+    simclr = {name: own for name, own in asdict(config.simclr).items() if name not in _UNTRAINED}
+    inputs = {
+        "start": asdict(trained.revised()),
+        "optimiser": "adamw" if features.adapter else features.optimiser,
+        "simclr": asdict(config.adapter) if features.adapter else simclr,
+        "seed": config.seed,
+        "frames": frames[["frame_hash", "held_out"]].to_numpy().tolist(),
+    }
+    return inputs | ({"clips": frames["clip"].tolist()} if (frames["clip"] >= 0).any() else {})
+
+
+def _without_forgotten(frames: pd.DataFrame, forgotten: Forgotten) -> pd.DataFrame:
+    """Leave out the recordings of patients whom `miv forget` has removed."""
+    patients = frames["patient_id"]
+    gone = {
+        who for who in patients[frames[RECORDED]].unique() if forgotten.names(ids_in(who)).any()
+    }
+    gone.update(patients[forgotten.shows(frames["frame_hash"])])
+    return frames[~(frames[RECORDED] & patients.isin(gone))]
+
+
+def passages_of(frames: pd.DataFrame) -> list[np.ndarray]:
+    """Return the places of each passage's rows in `pretraining_frames`, if it has two or more."""
+    passages = frames.groupby(["patient_id", "polyp_id"], sort=False).indices
+    shown = (frames["polyp_id"] != "").to_numpy()
+    return sorted((rows for rows in passages.values() if len(rows) > 1 and shown[rows[0]]), key=min)
+
+
 def pretraining_frames(
     frames: pd.DataFrame, splits: Mapping[str, int], config: Config
 ) -> pd.DataFrame:
-    """Select SimCLR's training and held-out frames.
+    """Select SimCLR's training and held-out frames, from the cohort and any recordings.
 
     Blank frames are left out, and so is every image that a test patient has.
     """
-    split = frames["patient_id"].map(splits)
+    split, settings = frames["patient_id"].map(splits), config.simclr
     forbidden = frames.loc[split == TEST, "frame_hash"]
     chosen = frames[split.notna() & ~frames["frame_hash"].isin(forbidden)]
     chosen = chosen[~optional(chosen, BLANK, False)].drop_duplicates("frame_hash")
     patients = np.random.default_rng(config.seed).permutation(chosen["patient_id"].unique())
-    count = max(1, round(config.simclr.held_out_share * len(patients)))
-    held_out = chosen["patient_id"].isin(patients[:count])
-    training, batch = int((~held_out).sum()), config.simclr.batch_size
-    if training < batch or held_out.sum() < 2:
+    count = max(1, round(settings.held_out_share * len(patients)))
+    chosen = chosen.filter(["patient_id", "polyp_id", "path", "frame_hash", "frame", *CORNERS])
+    chosen = chosen.assign(held_out=chosen["patient_id"].isin(patients[:count]), clip=-1)
+    chosen[RECORDED] = False
+    if settings.recordings:
+        learners, skip = set(patients[count:]), config.skip_unreadable
+        more = recorded_frames(frames, learners, settings, skip_unreadable=skip)
+        more = more[~more["frame_hash"].isin(chosen["frame_hash"])]
+        more = more.assign(polyp_id="", held_out=False, **{RECORDED: True})
+        chosen = pd.concat([chosen, more], ignore_index=True) if len(more) else chosen
+    held_out, batch = int(chosen["held_out"].sum()), settings.batch_size
+    trains_all = any(features.simclr and not features.adapter for features in config.features)
+    if trains_all and (len(chosen) - held_out < batch or held_out < 2):
         raise InputError(
-            f"The cohort is too small for SimCLR. Without the test patients it has {training} "
-            f"frames to train on and {held_out.sum()} held out; one contrastive batch needs "
-            f"{batch}, and the held-out loss 2. Lower simclr.batch_size, or add patients."
+            "The cohort is too small for SimCLR. Without the test patients it has "
+            f"{len(chosen) - held_out} frames to train on and {held_out} held out; one contrastive "
+            f"batch needs {batch}, and the held-out loss 2. Lower simclr.batch_size, or add "
+            "patients."
         )
-    return chosen[["patient_id", "path", "frame_hash", "frame"]].assign(held_out=held_out)
+    return chosen

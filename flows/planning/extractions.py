@@ -12,6 +12,7 @@ from flows.planning.fits import encoder_request
 from flows.planning.imported import imported_versions
 from flows.planning.inputs import listed_cohort
 from flows.planning.job import Job
+from flows.planning.recordings import patients_named
 from storage.errors import InputError, refuse
 from storage.files.layout import Workspace
 from storage.files.s3 import place_of
@@ -19,7 +20,7 @@ from storage.store.extractions import Extraction, extracted_frames, list_extract
 from storage.store.feature_store import FeatureStore
 from storage.tables.columns import KEYS, corners_of
 from storage.tables.pictures import shared_images
-from storage.workspace.pretrainings import learned_frames
+from storage.workspace.pretrainings import learned_frames, recorded_patients
 from storage.workspace.splits import TEST
 
 
@@ -65,9 +66,12 @@ def _extraction_of(
         absent = sorted(row[:3] for row in (rows(listed) - stored).elements())
         return stored <= rows(listed) and absent == sorted(frame[:3] for frame in skipped)
 
-    request = encoder_request(features, job.config)
+    requests = [encoder_request(features, job.config)]
+    if features.simclr and not features.adapter and job.config.simclr.keep is None:
+        requests.append(requests[0] | {"simclr": requests[0]["simclr"] | {"keep": "loss"}})
     alike = [
         e
+        for request in requests
         for e in known
         if e.request == request
         and all(job.config.revisions.get(name, own) == own for name, own in e.revisions.items())
@@ -97,11 +101,11 @@ def refuse_leaks(
     shared = shared_images(frames.set_axis(-1 - np.arange(len(frames))))
     refuse(list(shared), "Then run `miv extract`.")
     store = FeatureStore.open(workspace.store)
-    test = frames.loc[frames["patient_id"].map(splits) == TEST, "frame_hash"]
+    test = frames[frames["patient_id"].map(splits) == TEST]
     for name, version in versions.items():
-        if test.isin(
-            learned_frames(workspace, store[f"{name}/{version}"].provenance["encoder"])
-        ).any():
+        encoder = store[f"{name}/{version}"].provenance["encoder"]
+        recorded = patients_named(recorded_patients(workspace, encoder), set(test["patient_id"]))
+        if recorded or test["frame_hash"].isin(learned_frames(workspace, encoder)).any():
             raise InputError(
                 f"The encoder of {name} was trained on frames of patients who are in this study's "
                 "test set. Use the split that it was trained with, or retrain it with `miv run`."

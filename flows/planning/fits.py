@@ -82,6 +82,8 @@ def encoder_request(features: Features, config: Config) -> dict[str, Any]:
     request = {"features": features.model_dump(mode="json")}
     if features.simclr:
         request |= config.model_dump(mode="json", include={"simclr", "seed"})
+    if features.adapter:
+        request |= config.model_dump(mode="json", include={"adapter"})
     return request
 
 

@@ -32,7 +32,8 @@ _NETWORK = {
     "mean": None,
     "std": None,
 }
-_FRAMING = {"view": "frame", "context": 1.25, "upright": False}
+_FEATURES = {"view": "frame", "context": 1.25, "upright": False, "adapter": False}
+_PRETRAINING = {"keep": "loss", "recordings": None, "recorded_frames": 8000, "frame_step": 1}
 _REQUESTED = {
     "join": [],
     "image_size": 224,
@@ -49,9 +50,12 @@ _STUDY = {
     "splits": {"frozen": False},
     "exemplars": EXEMPLAR_GAPS,
     "counting": {"recordings": 600},
+    "simclr": _PRETRAINING,
+    "adapter": {"pictures": 24_000, "steps": 1500, "rate": 3e-3, "temperature": 0.15},
     "exact_ids": False,
 }
 _SIMCLR = {
+    **_PRETRAINING,
     "epochs": 200,
     "patience": 20,
     "held_out_share": 0.1,
@@ -146,12 +150,12 @@ def unrecorded_exemplars(workspace: Workspace) -> dict[str, Any] | None:
 
 def current_pretraining_frames(frames: pd.DataFrame) -> pd.DataFrame:
     """Return a SimCLR run's frames with all columns. An id that was not recorded is empty."""
-    gaps = {"patient_id": "", "frame": 0}
+    gaps = {"patient_id": "", "frame": 0, "is_recorded": False}
     return frames.assign(**{name: gap for name, gap in gaps.items() if name not in frames})
 
 
 def _features(features: Any) -> Any:
-    features = _filled(features, _NETWORK | _FRAMING)
+    features = _filled(features, _NETWORK | _FEATURES)
     if isinstance(features, dict) and isinstance(features.get("join"), list):
         features["join"] = [_filled(network, _NETWORK) for network in features["join"]]
     return features

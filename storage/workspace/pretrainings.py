@@ -1,6 +1,6 @@
 """SimCLR runs on disk: the frames that each reads, its checkpoint, and its result."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,9 @@ from storage.files.formats import read_record, write_record
 from storage.files.layout import Workspace
 from storage.migrations.names import pretraining_names
 from storage.migrations.records import current_pretraining_frames
+
+RECORDED = "is_recorded"
+"""The column that marks the frames of unlabelled recordings."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class PretrainingFolder:
         return self.path / "checkpoint.safetensors"
 
     def begin(self, frames: pd.DataFrame) -> None:
-        """Save the table of the run's frames: patient_id, path, frame, frame_hash and held_out."""
+        """Save the table of the run's frames: whose they are, where they lie, and their use."""
         with replacing_file(self.path / "frames.parquet") as draft:
             frames.to_parquet(draft, index=False)
 
@@ -51,12 +54,15 @@ class PretrainingFolder:
         return len(record["train_loss"])
 
     def finish(self, weights: str, history: Mapping[str, Any]) -> None:
-        """Record the hash of the trained weights and the losses, and delete the checkpoint."""
+        """Record the run's history, and delete the checkpoint.
+
+        `weights` is the hash of the trained weights, or empty if the run kept its start.
+        """
         write_record("pretraining", self.path / "result.json", {"weights": weights, **history})
         self.checkpoint.unlink(missing_ok=True)
 
     def result(self) -> dict[str, Any] | None:
-        """Return the hash of the trained `weights` and the losses, or None until the run ends."""
+        """Return what `finish` recorded, or None until the run ends."""
         path = self.path / "result.json"
         return read_record("pretraining", path) if path.exists() else None
 
@@ -68,15 +74,21 @@ def pretraining_of(workspace: Workspace, weights: str) -> PretrainingFolder | No
 
 
 def learned_frames(workspace: Workspace, encoder: Mapping[str, Any]) -> set[str]:
-    """Return the hashes of the frames that SimCLR has shown to any of an encoder's networks.
+    """Return the hashes of the frames that SimCLR has shown to any of an encoder's networks."""
+    return {own for run in _runs_behind(workspace, encoder) for own in run.frames()["frame_hash"]}
 
-    A run can start from another run's weights, so each network's history is followed to its start.
-    """
-    frames: set[str] = set()
+
+def recorded_patients(workspace: Workspace, encoder: Mapping[str, Any]) -> set[str]:
+    """Return the names of the unlabelled recordings that an encoder has learned from."""
+    tables = (run.frames() for run in _runs_behind(workspace, encoder))
+    return {name for table in tables for name in table.loc[table[RECORDED], "patient_id"]}
+
+
+def _runs_behind(workspace: Workspace, encoder: Mapping[str, Any]) -> Iterator[PretrainingFolder]:
+    """Follow each network's history to its start, since a run can start from another's weights."""
     weights, seen = [network["weights"] for network in (encoder, *encoder["joined"])], set()
     while weights:
         if (own := weights.pop()) not in seen and (run := pretraining_of(workspace, own)):
-            frames.update(run.frames()["frame_hash"])
+            yield run
             weights.append((run.result() or {})["start"])
         seen.add(own)
-    return frames

@@ -27,7 +27,7 @@ SETTINGS = {
     "exact_ids": True,
     "counting": {"recordings": 12},
     "training": {"epochs": 3, "rate": 1e-3},
-    "simclr": {"epochs": 2, "warmup_epochs": 1, "batch_size": 16},
+    "simclr": {"keep": "loss", "epochs": 2, "warmup_epochs": 1, "batch_size": 16},
 }
 
 

@@ -4,6 +4,7 @@ import distributed
 import pandas as pd
 from PIL import Image
 
+from miv.simulation.generated.cohorts import write_unlabelled
 from storage import FeatureStore
 from storage.workspace.splits import TEST, read_splits
 from tests.flows.conftest import RESNET
@@ -59,3 +60,22 @@ def test_the_trained_encoder_is_a_feature_set_like_any_other(miv, finished):
     assert listed["fingerprint"].is_unique
     assert listed["width"].tolist() == [512, 512]
     assert "starting SimCLR" not in miv("pretrain", *finished.arguments)
+
+
+def test_a_run_that_gains_nothing_leaves_its_start_and_a_forgotten_recording_goes(miv, site):
+    write_unlabelled(site.folder / "recordings", polyps_per_patient=[1, 1], side=48)
+    plain = site.encoder(image_size=32, layers=[1])
+    site.configure(
+        features=[plain, plain | {"name": "adapted", "adapter": True}],
+        simclr={"recordings": "recordings", "held_out_share": 0.4},
+        adapter={"pictures": 64, "steps": 10, "rate": 1e-9},
+    )
+    output = miv("extract", *site.arguments)
+    assert "Sampled 10 frames from 2 of 2" in output
+    assert "adapted: kept the starting weights, since no epoch was clearly better" in output
+    assert "adapted: encoded 0 of" in output
+    miv("forget", "unlabelled-001", "--workspace", site.workspace, "--yes")
+    assert len(FeatureStore.open(site.workspace / "features.zarr").list()) == 2
+    miv("pretrain", *site.arguments)
+    (seen,) = map(pd.read_parquet, site.workspace.glob("pretraining/*/frames.parquet"))
+    assert set(seen.query("is_recorded")["patient_id"]) == {"unlabelled-002"}

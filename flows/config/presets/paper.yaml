@@ -20,3 +20,5 @@ exemplars:
   bag_sizes: [4, 4]
   negative_bags: mixed
   stable: false
+simclr:
+  keep: loss

@@ -7,12 +7,13 @@ from typing import Any
 
 from features.settings import EncoderSpec
 from flows.config.settings import Features
-from flows.planning.encoders import PretrainingPlan, pinned_checkpoint, pretraining_frames
-from flows.planning.fits import encoder_request, split_cohort
+from flows.planning.encoders import pinned_checkpoint
+from flows.planning.fits import encoder_request
 from flows.planning.job import Job
 from flows.planning.plugins import unchanged_plugins
 from flows.runtime.cluster import Workers
 from flows.runtime.progress import progress_bar, tell
+from flows.steps.study.pretraining import plan_pretraining, report_pretraining, run_pretraining
 from flows.steps.study.tasks import encode_frames
 from storage.errors import InputError
 from storage.files.layout import Workspace
@@ -36,7 +37,7 @@ def extract_sets(job: Job, cohort: FrameTable, workers: Workers) -> dict[str, st
     with unchanged_plugins(job.workspace, "encoder", models):
         # All encoders are found first, so that missing weights stop the run before it encodes.
         found = {features: pinned_checkpoint(job, features, workers.precision) for features in sets}
-        specs = {f: _encoder_of(job, f, start.spec, cohort) for f, start in found.items()}
+        specs = {f: start.spec for f, start in found.items()} | _pretrained(job, cohort, workers)
         for features, spec in specs.items():
             versions[features.name] = extract_set(
                 job.workspace,
@@ -50,21 +51,19 @@ def extract_sets(job: Job, cohort: FrameTable, workers: Workers) -> dict[str, st
     return versions
 
 
-def _encoder_of(
-    job: Job, features: Features, start: EncoderSpec, cohort: FrameTable
-) -> EncoderSpec:
-    """Return the pretrained encoder `start`, or the one that SimCLR has made of it."""
-    if not features.simclr:
-        return start
-    splits = split_cohort(job.workspace, job.source, cohort.frames, job.config, keep=True)
-    frames = pretraining_frames(cohort.frames, splits, job.config)
-    run = PretrainingPlan.of(job.workspace, features, start, frames, job.config)
-    if trained := run.trained(job.workspace):
-        return trained
-    raise InputError(
-        f"{features.name} has not been trained on this cohort with these settings. "
-        "Run `miv pretrain` first, or `miv run` for all stages."
-    )
+def _pretrained(job: Job, cohort: FrameTable, workers: Workers) -> dict[Features, EncoderSpec]:
+    """Return the encoders that SimCLR has made. An adapter is trained now, if it is missing."""
+    plans = plan_pretraining(job, cohort, workers)
+    missing = [plan for plan in plans if not plan.trained(job.workspace)]
+    if whole := [plan.features.name for plan in missing if not plan.features.adapter]:
+        raise InputError(
+            f"{whole[0]} has not been trained on this cohort with these settings. "
+            "Run `miv pretrain` first, or `miv run` for all stages."
+        )
+    run_pretraining(job, missing, workers)
+    for plan in missing:
+        report_pretraining(job, plan)
+    return {plan.features: plan.trained(job.workspace) or plan.start for plan in plans}
 
 
 def extract_set(

@@ -1,5 +1,7 @@
 """The steps of SimCLR pretraining: plan the runs, send them to workers, and report them."""
 
+from features.pretraining.history import LEAST_PASSAGES, History
+from features.settings import ADAPTER_EPOCHS
 from flows.planning.encoders import PretrainingPlan, pretrained_encoder, pretraining_frames
 from flows.planning.fits import split_cohort
 from flows.planning.job import Job
@@ -40,14 +42,31 @@ def plan_pretraining(job: Job, cohort: FrameTable, workers: Workers) -> list[Pre
 
 
 def report_pretraining(job: Job, plan: PretrainingPlan) -> str:
-    """Print a finished run's losses, and return the path of its weights."""
-    result = plan.folder.result() or {}
-    losses = result["held_out_loss"]
-    tell(
-        f"{plan.features.name}: held-out loss {result['initial_loss']:.3f} before SimCLR, "
-        f"{min(losses):.3f} at epoch {losses.index(min(losses)) + 1} of {len(losses)}."
+    """Say what a finished run gained, and return the path of the weights that it kept."""
+    tell(f"{plan.features.name}: {_outcome(plan, job.config.simclr.keep)}")
+    return str(job.workspace.weights((plan.trained(job.workspace) or plan.start).weights))
+
+
+def _outcome(plan: PretrainingPlan, keep: str | None) -> str:
+    if plan.is_futile:
+        return (
+            "kept the starting weights, since too few passages are held out to show that SimCLR "
+            f"helps. It takes {LEAST_PASSAGES}: add patients, or raise simclr.held_out_share."
+        )
+    history = History.from_record(plan.folder.result() or {})
+    kept, of = history.kept_epoch or history.best_epoch, history.epochs
+    if not plan.is_checked:
+        return (
+            f"held-out loss {history.initial_loss:.3f} before SimCLR, "
+            f"{history.held_out_loss[kept - 1]:.3f} at epoch {kept} of {of}."
+        ) + ("" if keep else " To check that it matches better, set simclr.keep: matching.")
+    figures = (
+        f"Matching AUC on {plural(len(history.matching[0]), 'held-out passage')}: "
+        f"{history.auc[0]:.3f} before SimCLR, {history.auc[kept]:.3f} at epoch {kept} of {of}."
     )
-    return str(job.workspace.weights(result["weights"]))
+    if history.kept_epoch:
+        return f"gained {history.auc[kept] - history.auc[0]:.3f}. {figures}"
+    return f"kept the starting weights, since no epoch was clearly better. {figures}"
 
 
 def _train(job: Job, todo: list[PretrainingPlan], workers: Workers) -> None:
@@ -62,14 +81,15 @@ def _train(job: Job, todo: list[PretrainingPlan], workers: Workers) -> None:
                 "workspace": job.workspace,
                 "folder": plan.folder,
                 "start": plan.start,
-                "optimiser": plan.features.optimiser,
-                "settings": job.config.simclr,
-                "seed": job.config.seed,
+                "features": plan.features,
+                "config": job.config,
+                "is_checked": plan.is_checked,
                 "device": workers.device,
                 "threads": workers.threads(large=True),
             }
         )
-    with progress_bar("SimCLR epochs, at most", len(todo) * job.config.simclr.epochs) as bar:
+    most = sum(ADAPTER_EPOCHS if p.features.adapter else job.config.simclr.epochs for p in todo)
+    with progress_bar("SimCLR epochs, at most", most) as bar:
 
         def show() -> None:
             bar.move_to(sum(plan.folder.epochs_done() for plan in todo))

@@ -180,7 +180,9 @@ def _encoder_now(workspace: Workspace, outcome: Refreshed) -> tuple[EncoderSpec,
         return now, latest.revisions
     # SimCLR takes hours, so a refresh does not start it: new frames use the trained encoder.
     run = pretraining_of(workspace, last.weights)
-    outcome.needs_pretraining = ((run and run.result()) or {}).get("start") != now.weights
+    outcome.needs_pretraining = ((run and run.result()) or {}).get(
+        "start", last.weights
+    ) != now.weights
     return replace(now, weights=last.weights, projection=last.projection), extraction.revisions
 
 

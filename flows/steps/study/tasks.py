@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from features.settings import EncoderSpec, Optimiser, SimclrSettings
+from features.pretraining.history import History
+from features.settings import EncoderSpec
+from flows.config.settings import Config, Features
 from flows.planning.fits import FitPlan
 from flows.runtime.progress import tell, warn
 from flows.runtime.workers.limits import free_memory
@@ -19,7 +21,6 @@ from storage.files.layout import Workspace
 from storage.frames.sources import Frame
 from storage.store.encoded_frames import save_part
 from storage.store.feature_set import Encoded, FeatureSet, read_all
-from storage.tables.columns import frames_of
 from storage.workspace.fits import is_fitted, save_fit
 from storage.workspace.pretrainings import PretrainingFolder
 
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     import torch
 
     from features.encoder import Encoder
-    from features.pretraining.run import History
 
 
 def encode_frames(
@@ -78,9 +78,9 @@ def train_encoder(
     workspace: Workspace,
     folder: PretrainingFolder,
     start: EncoderSpec,
-    optimiser: Optimiser,
-    settings: SimclrSettings,
-    seed: int,
+    features: Features,
+    config: Config,
+    is_checked: bool,
     device: str,
     threads: int | None,
 ) -> None:
@@ -88,37 +88,53 @@ def train_encoder(
     from safetensors.torch import save
 
     from features.checkpoints import Checkpoint
+    from features.pretraining.adapting import train_adapter
     from features.pretraining.run import Pretraining
     from features.weights import hash_tensors
     from flows.planning.encoders import holds_weights
+    from flows.steps.study.material import check_of, material_of
 
-    def report(history: "History") -> None:
-        losses = history.held_out_loss
-        tell(f"{label}: epoch {len(losses)}, held-out loss {losses[-1]:.3f}")
+    def report(history: History) -> None:
+        tell(f"{label}: {history.latest}")
 
-    frames = folder.frames()
-    training, held_out = (
-        frames_of(part) for part in (frames[~frames["held_out"]], frames[frames["held_out"]])
-    )
+    frames, first = folder.frames(), Checkpoint(start, workspace.weights(start.weights))
     # The task holds the lock, because a task on a cluster can outlive the run that started it.
     with workspace.lock(folder.path.name, tell=tell):
-        if (done := folder.result()) and holds_weights(workspace, done["weights"]):
+        done = folder.result()
+        if done and (not done["weights"] or holds_weights(workspace, done["weights"])):
             return
         on = _prepare(device, threads)
-        run = Pretraining(
-            Checkpoint(start, workspace.weights(start.weights)),
-            optimiser=optimiser,
-            settings=settings,
-            seed=seed,
-            device=on,
-            memory=None if on.type == "cuda" else free_memory(),
-        )
-        if run.is_checkpointed:
-            tell(f"{label}: memory is short, so activations are computed twice, which is slower.")
-        run.run(training, held_out, checkpoint=folder.checkpoint, on_epoch=report)
-        weights = hash_tensors(run.best)
-        write_file(workspace.weights(weights), save(run.best))
-        folder.finish(weights, vars(run.history) | {"start": start.weights})
+        if features.adapter:
+            history, kept = train_adapter(
+                first,
+                material_of(frames, start.view),
+                check_of(frames, start.view),
+                settings=config.adapter,
+                seed=config.seed,
+                device=on,
+                memory=free_memory(),
+                on_epoch=report,
+            )
+        else:
+            run = Pretraining(
+                first,
+                optimiser=features.optimiser,
+                settings=config.simclr,
+                seed=config.seed,
+                device=on,
+                memory=None if on.type == "cuda" else free_memory(),
+                projection=features.projection,
+            )
+            if run.is_checkpointed:
+                tell(f"{label}: memory is short, so activations are computed twice, more slowly.")
+            check = check_of(frames, start.view) if is_checked else None
+            run.run(
+                material_of(frames, "frame"), check, checkpoint=folder.checkpoint, on_epoch=report
+            )
+            history, kept = run.history, run.best
+        if weights := hash_tensors(kept) if kept else "":
+            write_file(workspace.weights(weights), save(kept))
+        folder.finish(weights, vars(history) | {"start": start.weights})
 
 
 def _prepare(device: str, threads: int | None) -> "torch.device":

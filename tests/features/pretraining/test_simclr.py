@@ -12,6 +12,7 @@ from torch import nn
 
 from benchmarks.faults.victims import write_tiny_encoder
 from features.encoder import Encoder
+from features.pretraining.material import Check, PretrainingFrames
 from features.pretraining.run import Pretraining
 from features.pretraining.simclr import Schedule, make_optimiser, nt_xent
 from features.pretraining.views import draw_views
@@ -121,7 +122,11 @@ def test_a_stopped_run_ends_where_an_unbroken_one_does(tiny, frames, tmp_path, o
     def stop(history):
         raise KeyboardInterrupt
 
-    start, data = tiny, (frames[:8], frames[16:])
+    def score(embeddings):
+        return embeddings[:, 0].tolist()
+
+    start, clips = tiny, np.array([-1, -1, -1, 0, 0, 0, 1, 1])
+    data = PretrainingFrames(frames[:8], frames[16:], clips), Check(frames[16:], score)
     unbroken, resumed = pretraining(start, optimiser), pretraining(start, optimiser)
     unbroken.run(*data, checkpoint=tmp_path / "unbroken")
     with pytest.raises(KeyboardInterrupt):
@@ -147,8 +152,7 @@ def test_patience_ends_a_run_and_the_best_epoch_is_kept(tiny, frames, tmp_path):
         [],
     )
     run.run(
-        frames[:4],
-        [],
+        PretrainingFrames(frames[:4], []),
         checkpoint=tmp_path / "c",
         on_epoch=lambda _: weights.append(hash_tensors(run.weights())),
     )
@@ -159,7 +163,7 @@ def test_patience_ends_a_run_and_the_best_epoch_is_kept(tiny, frames, tmp_path):
 def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(tiny, frames, tmp_path):
     run = scripted(tiny, [9, 5, math.nan], SHORT)
     with pytest.raises(InputError, match=r"no longer finite in epoch 2.*epoch 1 is kept.*Lower"):
-        run.run(frames[:4], [], checkpoint=tmp_path / "c")
+        run.run(PretrainingFrames(frames[:4], []), checkpoint=tmp_path / "c")
     assert read_bundle("pretraining", tmp_path / "c")[1]["history"]["held_out_loss"] == [5]
 
 
@@ -184,7 +188,7 @@ def test_each_architecture_is_pretrained_and_then_encodes(
     start = checkpoint(features.model, weights, image_size=32)
     run = pretraining(start, optimiser, replace(SHORT, epochs=1, warmup_epochs=0))
     run.save = lambda checkpoint: None  # Over a gigabyte. Other tests resume from checkpoints.
-    run.run(frames[:4], frames[16:], checkpoint=tmp_path / "checkpoint")
+    run.run(PretrainingFrames(frames[:4], frames[16:]), checkpoint=tmp_path / "checkpoint")
     save_file(run.best, tmp_path / "trained.safetensors")
     spec = replace(start.spec, weights=hash_tensors(run.best))
     del run
@@ -221,5 +225,5 @@ def test_a_run_resumes_in_another_precision(tiny, frames, tmp_path, monkeypatch)
     for epochs, precision in enumerate(["float32", "float16"], 1):
         monkeypatch.setattr("features.pretraining.run.native_precision", lambda _, p=precision: p)
         run = pretraining(tiny, settings=replace(SHORT, epochs=epochs))
-        run.run(frames[:4], frames[16:], checkpoint=tmp_path / "c")
+        run.run(PretrainingFrames(frames[:4], frames[16:]), checkpoint=tmp_path / "c")
     assert len(run.history.train_loss) == 2

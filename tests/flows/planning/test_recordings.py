@@ -1,0 +1,85 @@
+"""Unlabelled recordings are sampled for pretraining, and never a test patient's."""
+
+import shutil
+from pathlib import Path
+
+import av
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from features.settings import SimclrSettings
+from flows.planning.recordings import recorded_frames
+from storage.errors import InputError
+from storage.files.identity import hash_file
+
+
+def picture(seed):
+    cells = np.random.default_rng(seed).integers(60, 255, (4, 4, 3), dtype=np.uint8)
+    return Image.fromarray(cells).resize((32, 32), Image.Resampling.BILINEAR)
+
+
+def write_frames(folder, first, count=3):
+    folder.mkdir(parents=True)
+    paths = [folder / f"f{number}.png" for number in range(count)]
+    for seed, path in enumerate(paths, first):
+        picture(seed).save(path)
+    return paths
+
+
+def write_video(path, count):
+    with av.open(path, "w") as video:
+        stream = video.add_stream("ffv1", 4, width=32, height=32, pix_fmt="bgr0")
+        for seed in range(count):
+            video.mux(stream.encode(av.VideoFrame.from_image(picture(1000 + seed))))
+        video.mux(stream.encode())
+
+
+def sampled(folder, paths=None, *, skip=False, **settings):
+    """Sample beside a cohort in which `learner` is in a fold, and the others are test patients."""
+    paths = paths or {}
+    rows = [(who, str(path), hash_file(path)) for who, path in paths.items()]
+    cohort = pd.DataFrame(rows, columns=["patient_id", "path", "frame_hash"])
+    settings = SimclrSettings(recordings=str(folder), **settings)
+    return recorded_frames(cohort, {"learner"}, settings, skip_unreadable=skip)
+
+
+def test_a_test_patient_is_known_by_name_by_file_or_by_frame_and_stays_out(tmp_path):
+    folder = tmp_path / "recordings"
+    names = ["p-007_front", "listed/front", "copied", "Learner", "P70"]
+    _, listed, copied, *_ = (write_frames(folder / n, 10 * at) for at, n in enumerate(names))
+    named, learner, copy = write_frames(tmp_path / "cohort", 100)
+    shutil.copyfile(copied[1], copy)
+    frames = sampled(folder, {"P7": named, "a": listed[0], "b": copy, "learner": learner})
+    clips = frames.groupby("patient_id")["clip"].agg(set).to_dict()
+    assert clips == {"learner": {-1}, "P70": {1}}
+
+
+def test_videos_and_folders_give_evenly_spread_clips_without_blank_frames(tmp_path):
+    write_video(tmp_path / "a.mkv", 100)
+    frames = write_frames(tmp_path / "b" / "front", 0, 12)
+    Image.new("RGB", (32, 32)).save(frames[4])
+    (tmp_path / "b" / "exam.yaml").write_text("accession: 1")
+    video, folder = (
+        own for _, own in sampled(tmp_path, recorded_frames=32, frame_step=2).groupby("patient_id")
+    )
+    assert video.groupby("clip")["frame"].agg(list).tolist() == [
+        list(range(16, 32, 2)),
+        list(range(66, 82, 2)),
+    ]
+    assert [Path(path).stem for path in folder["path"]] == ["f0", "f2", "f6", "f8", "f10"]
+
+
+def test_a_wrong_folder_or_a_damaged_recording_is_named(tmp_path):
+    with pytest.raises(InputError, match="gone is not a folder"):
+        sampled(tmp_path / "gone")
+    with pytest.raises(InputError, match="holds no video or image"):
+        sampled(tmp_path)
+    write_frames(tmp_path / "a", 0)
+    with pytest.raises(InputError, match=r"f0\.png belongs to no patient"):
+        sampled(tmp_path / "a")
+    (tmp_path / "b.mp4").write_text("no video")
+    with pytest.raises(InputError, match=r"(?s)b\.mp4.*--skip-unreadable"):
+        sampled(tmp_path)
+    assert len(sampled(tmp_path, skip=True)) == 3
