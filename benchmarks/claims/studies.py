@@ -1,0 +1,124 @@
+"""Running a benchmark's two studies: the paper's recipe, and ours on the same backbone."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from flows.planning.extractions import find_extractions, refuse_leaks, study_rows
+from flows.planning.fits import plan_fits, resolved, split_cohort
+from flows.planning.job import Job
+from flows.steps.study.stages import extract_stage, pretrain_stage
+from flows.steps.study.tasks import fit_head
+from miv.verification.design.design import Design
+from miv.verification.results.controls import CONTROLS
+from miv.verification.results.study import Model
+from storage.store.feature_set import FeatureSet, read_all
+from storage.workspace.fits import is_fitted, load_scores
+from storage.workspace.splits import TEST
+
+_RESNET = {"model": "resnet18.a1_in1k", "image_size": 64, "precision": "float32"}
+_LAYERS = _RESNET | {"layers": [2, 3], "centre": True}
+_PAPERS_HEADS = ["mean", "max", "vema", "dba_l1", "dba_l2"]
+_OUR_HEADS = ["whitened", "attentive"]
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """A cohort, its unlabelled recordings if any, and the settings that both studies share."""
+
+    cohort: Path
+    recordings: Path | None
+    workspace: Path
+    settings: Mapping[str, Any]
+    epochs: int
+    """Of the paper's SimCLR."""
+    held_out_share: float
+    """Of our pretraining."""
+    turns: bool = False
+    """Whether to add the middle layers averaged over five turns."""
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A benchmark's design, and all that was scored on it."""
+
+    design: Design
+    patients: np.ndarray
+    """(exemplar,): the patient of each test exemplar's query."""
+    models: list[Model]
+    controls: dict[tuple[str, str], np.ndarray]
+    """The test scores by feature set and control."""
+
+
+def run_benchmark(benchmark: Benchmark, folds: int | None) -> Scored:
+    """Do whatever the workspace lacks. Heads are fitted in the first `folds` folds, or in all."""
+    jobs = list(_jobs(benchmark))
+    with jobs[0].workers("a benchmark"):
+        parts = [part for job in jobs for part in _run(job, folds)]
+    controls = {key: scores for part in parts for key, scores in part.controls.items()}
+    models = [model for part in parts for model in part.models]
+    return Scored(parts[0].design, parts[0].patients, models, controls)
+
+
+def _jobs(benchmark: Benchmark) -> Iterator[Job]:
+    def job(features: list[dict[str, Any]], heads: list[str], **simclr: Any) -> Job:
+        grid = {"poolings": [*heads, *_OUR_HEADS], "heads": [2]}
+        settings = {**benchmark.settings, "features": features, "grid": grid, "simclr": simclr}
+        return Job.of(benchmark.cohort, "paper", settings, benchmark.workspace, None)
+
+    ours = [_LAYERS | {"name": "layers"}, _LAYERS | {"name": "adapter", "adapter": True}]
+    share = benchmark.held_out_share
+    yield job(ours, ["mean", "dba_l1"], held_out_share=share)
+    if benchmark.recordings:
+        features = [_LAYERS | {"name": "adapter_recordings", "adapter": True}]
+        recordings = str(benchmark.recordings)
+        yield job(features, ["mean", "dba_l1"], held_out_share=share, recordings=recordings)
+    if benchmark.turns:
+        yield job([_LAYERS | {"name": "layers_turns", "turns": 5, "framing": "disc"}], [])
+    yield job(
+        [_RESNET | {"name": "pretrained"}, _RESNET | {"name": "simclr", "simclr": True}],
+        _PAPERS_HEADS,
+        epochs=benchmark.epochs,
+        warmup_epochs=max(1, benchmark.epochs // 20),  # The paper's share: 10 of 200.
+    )
+
+
+def _run(job: Job, folds: int | None) -> Iterator[Scored]:
+    with job.workers("the fits") as workers:
+        if any(features.simclr for features in job.config.features):
+            pretrain_stage(job)
+        extract_stage(job)
+        versions, frames = study_rows(job, find_extractions(job))
+        splits = split_cohort(job.workspace, job.source, frames, job.config, keep=True)
+        refuse_leaks(job.workspace, versions, frames, splits)
+        workspace, heads = job.workspace, job.config.heads
+        for plan in plan_fits(resolved(job, frames, keep=True), versions, frames, splits):
+            shared = {"workspace": workspace, "plan": plan, "device": workers.device}
+            calls = [
+                shared | {"label": head.label, "head": head, "folds": [fold]}
+                for head in heads
+                for fold in plan.folds[:folds]
+                if not is_fitted(workspace, plan.key(head, fold))
+            ]
+            if calls:
+                list(workers.run(fit_head, calls, gpu=True))
+            models = [
+                Model(
+                    plan.features,
+                    head,
+                    {f: load_scores(workspace, plan.key(head, f)) for f in plan.folds[:folds]},
+                )
+                for head in heads
+            ]
+            stored = FeatureSet(workspace.store / plan.features / plan.version)
+            design, encoded = plan.design(stored.keys), read_all(stored)
+            test = design.exemplars(TEST)
+            controls = {
+                (plan.features, own.name): own.scores(getattr(encoded, own.reads), test)
+                for own in CONTROLS
+            }
+            patients = stored.keys["patient_id"].to_numpy()[test.query].repeat(2)
+            yield Scored(design, patients, models, controls)

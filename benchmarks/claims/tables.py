@@ -1,0 +1,112 @@
+"""A benchmark's results as Markdown: the paper's table, the controls, and paired differences."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from benchmarks.claims.studies import Scored
+from miv.verification.results.metrics import accuracy, auc, weighted_auc
+from storage.workspace.splits import TEST
+
+_RESAMPLES = 2000
+_ATTENTION = ("vema", "dba_l1", "dba_l2")
+_PAPERS_HEADS = ("mean", "max", *_ATTENTION)
+
+
+class Tables:
+    """Every interval comes from the same resamples of the test patients, so all are paired."""
+
+    def __init__(self, scored: Scored) -> None:
+        self._scored, self._test = scored, scored.design.exemplars(TEST)
+        self._logits = {(m.features, m.head.name): m.best_fit.test_logit for m in scored.models}
+        self._within = self._test.within_patient.repeat(2)
+        distinct, owner = np.unique(scored.patients, return_inverse=True)
+        count, rng = len(distinct), np.random.default_rng(0)
+        drawn = rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+        self._weights = np.vstack([np.ones(count), drawn])[:, owner]  # First, the sample itself.
+
+    def __str__(self) -> str:
+        patients, folds = len(set(self._scored.patients)), len(self._scored.models[0].fits)
+        size = (
+            f"{len(self._test.labels):,} test exemplars of {patients} patients; heads fitted in "
+            f"{folds} of {len(self._scored.design.folds)} folds."
+        )
+        heads = ["features", "head", "validation accuracy (%)", "test accuracy (%)"]
+        tables = [
+            _table([*heads, "validation AUC", "test AUC"], self._models()),
+            _table(["features", "control", "test AUC", "within a patient"], self._controls()),
+            _table(["claim", "difference", "verdict"], self._claims()),
+        ]
+        return "\n\n".join([size, *tables]) + "\n"
+
+    def _models(self) -> Iterator[list[str]]:
+        for model in self._scored.models:
+            folds = [
+                (self._scored.design.exemplars(fold).labels, fit.val_logit)
+                for fold, fit in model.fits.items()
+            ]
+            logit = model.best_fit.test_logit
+            yield [
+                model.features,
+                model.head.label,
+                _over_folds([100 * accuracy(*own) for own in folds], ".1f"),
+                f"{100 * accuracy(self._test.labels, logit):.1f}",
+                _over_folds([auc(*own) for own in folds], ".3f"),
+                _interval(self._auc(model.features, model.head.name), ".3f"),
+            ]
+
+    def _controls(self) -> Iterator[list[str]]:
+        labels, within = self._test.labels, self._within
+        for (features, name), scores in self._scored.controls.items():
+            inside = f"{auc(labels[within], scores[within]):.3f}" if within.any() else ""
+            yield [features, name, f"{auc(labels, scores):.3f}", inside]
+
+    def _claims(self) -> Iterator[list[str]]:
+        sets = {features for features, _ in self._logits}
+        for features in ("pretrained", "simclr"):
+            for pooling in ("mean", "max"):
+                gain = self._auc(features, *_ATTENTION) - self._auc(features, pooling)
+                yield _claim(f"attention beats {pooling} pooling, on {features}: AUC", gain)
+        gain = self._auc("simclr", *_PAPERS_HEADS) - self._auc("pretrained", *_PAPERS_HEADS)
+        yield _claim("the paper's SimCLR helps the paper's heads: AUC", gain)
+        adapters = [name for name in ("adapter", "adapter_recordings") if name in sets]
+        for features in adapters:
+            for head in ("dba_l1", "whitened"):
+                gain = self._auc(features, head) - self._auc("layers", head)
+                yield _claim(f"{features} beats its starting layers, with {head}: AUC", gain)
+        ours = adapters[-1]
+        if "layers_turns" in sets:
+            gain = self._auc(ours, "whitened") - self._auc("layers_turns", "whitened")
+            yield _claim(f"one pass of {ours} beats five turns, with whitened: AUC", gain)
+        gain = self._auc(ours, "attentive") - self._auc(ours, "whitened")
+        yield _claim(f"attentive beats whitened, on {ours}: AUC", gain)
+        fewer = 1 - self._errors(ours, "attentive") / self._errors("simclr", "dba_l1").clip(min=1)
+        yield _claim(f"{ours} with attentive beats the paper's recipe: errors saved", fewer, "+.0%")
+
+    def _auc(self, features: str, *heads: str) -> np.ndarray:
+        """Return the heads' mean test AUC in each resample."""
+        logits = (self._logits[features, head] for head in heads)
+        return np.mean([weighted_auc(self._test.labels, own, self._weights) for own in logits], 0)
+
+    def _errors(self, features: str, head: str) -> np.ndarray:
+        return self._weights @ ((self._logits[features, head] >= 0) != self._test.labels)
+
+
+def _claim(claim: str, gains: np.ndarray, style: str = "+.3f") -> list[str]:
+    low, high = np.percentile(gains[1:], [2.5, 97.5])
+    verdict = "holds" if low > 0 else "fails" if high < 0 else "cannot be resolved"
+    return [claim, _interval(gains, style), verdict]
+
+
+def _interval(figures: np.ndarray, style: str) -> str:
+    low, high = np.percentile(figures[1:], [2.5, 97.5])
+    return f"{figures[0]:{style}} ({low:{style}} to {high:{style}})"
+
+
+def _over_folds(values: Sequence[float], style: str) -> str:
+    spread = f" ± {np.std(values, ddof=1):{style}}" if len(values) > 1 else ""
+    return f"{np.mean(values):{style}}{spread}"
+
+
+def _table(columns: list[str], rows: Iterator[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [columns, ["---"] * len(columns), *rows])
