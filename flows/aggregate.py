@@ -9,6 +9,7 @@ from flows.runtime.declarations import attach, flow
 from flows.steps.study import parameters
 from flows.steps.study.stages import aggregate_stage
 from storage.files.layout import Workspace
+from storage.workspace.studies import SUMMARY
 
 
 @flow
@@ -19,6 +20,8 @@ def aggregate(
 ) -> Path:
     """Write a trained study's tables, report and matcher. Returns the study's folder."""
     folder = aggregate_stage(Workspace.at(workspace), name, by)
-    tables = (folder / "tables.md").read_text(encoding="utf-8")
+    tables = "\n".join(
+        (folder / file).read_text(encoding="utf-8") for file in ("tables.md", SUMMARY)
+    )
     attach(f"results-{name}", tables, f"Results of the study {name}")
     return folder

@@ -1,6 +1,7 @@
 """The schema of `matcher.json`: a matcher's components, training data and metrics."""
 
-from typing import Self
+import math
+from typing import Literal, Self
 
 import pandas as pd
 from pydantic import (
@@ -16,6 +17,9 @@ from miv.clinic.counting.rule import Rule
 from miv.settings import ExemplarSettings, HeadSettings
 from miv.verification.design.design import Design
 from miv.verification.heads.platt import PlattScaling
+from miv.verification.results.intervals import Interval
+from miv.verification.results.tallies import Basis
+from miv.verification.results.wording import Measurement
 from storage.errors import DamagedError
 from storage.workspace.matchers import MatcherFiles
 from storage.workspace.splits import TEST
@@ -56,11 +60,54 @@ class TrainingData(_Stored):
         )
 
 
+Split = Literal["validation", "test"]
+
+
+class Evidence(_Stored):
+    """What one split's figures rest on."""
+
+    basis: Basis | None
+    patients: dict[str, int]
+    """How many patients each figure was measured on."""
+    intervals: dict[str, tuple[float, float]]
+    """The 95% interval of each figure that has one."""
+
+
 class Figures(_Stored):
     """The study's metrics by name. None marks one that is undefined on the data."""
 
     validation: dict[str, float | None]
     test: dict[str, float | None]
+    evidence: dict[Split, Evidence] = {}
+
+    @classmethod
+    def of(cls, validation: Measurement, test: Measurement) -> Self:
+        def values(own: Measurement) -> dict[str, float | None]:
+            return {name: figure.value for name, figure in own.figures.items()}
+
+        def evidence(own: Measurement) -> Evidence:
+            each = own.figures.items()
+            return Evidence(
+                basis=own.basis,
+                patients={name: figure.patients for name, figure in each},
+                intervals={name: (f.low, f.high) for name, f in each if not math.isnan(f.low)},
+            )
+
+        found: dict[Split, Evidence] = {"validation": evidence(validation), "test": evidence(test)}
+        return cls(validation=values(validation), test=values(test), evidence=found)
+
+    def measurement(self, split: Split) -> Measurement:
+        """Return a split's figures, with what is on record of their evidence."""
+        known = self.evidence.get(split, Evidence(basis=None, patients={}, intervals={}))
+        figures = {
+            name: Interval(
+                math.nan if value is None else value,
+                *known.intervals.get(name, (math.nan, math.nan)),
+                known.patients.get(name, 0),
+            )
+            for name, value in getattr(self, split).items()
+        }
+        return Measurement(figures, known.basis)
 
     @field_validator("validation", "test")
     @classmethod

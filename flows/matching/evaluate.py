@@ -8,12 +8,11 @@ import pandas as pd
 from flows.matching.examples import examples_of
 from flows.matching.parts import MatcherParts
 from flows.runtime.progress import tell, warn
-from miv.clinic.counting.fitting.figures import score
+from miv.clinic.counting.fitting.figures import examine
 from miv.clinic.counting.threads import one_thread
-from miv.settings import ENOUGH_PATIENTS, ExemplarSettings
+from miv.settings import ExemplarSettings
 from miv.verification.design.design import usable_polyps
 from miv.verification.design.exemplars import Polyps
-from miv.verification.results.metrics import Interval
 from miv.verification.results.verification import verification_figures
 from storage.errors import InputError
 from storage.tables.frame_table import FrameTable, read_cohort
@@ -49,9 +48,16 @@ def evaluate(
     scaling, centred = parts.description.verification, embeddings - grouper.site.shift
     figures = verification_figures(parts.head, scaling, centred, polyps, seed=0)
     with one_thread():
-        trials = examples_of(frames, embeddings).trials(np.random.default_rng(0))
-        counted = score([(grouper, trials)], share).figures
-    figures |= {name: Interval(value, np.nan, np.nan) for name, value in counted.items()}
+        examples = examples_of(frames, embeddings)
+        runs = [(grouper, examples.trials(np.random.default_rng(0)))]
+        counted = examine(runs, share, examples, frames["patient_id"])
+    measured = f"The counting figures are measured on {counted.basis.described('patient')}."
+    if counted.basis.borrowing:
+        warnings.append(f"{measured} So they are too good.")
+        warn(warnings[-1])
+    else:
+        tell(measured)
+    figures |= counted.figures
     table = pd.DataFrame(figures.values(), index=pd.Index(figures, name="figure")).reset_index()
     record = {"matcher": parts.files.identity, "cohort": str(given.source), "warnings": warnings}
     with replacing_output("evaluation", folder, record, tell=tell) as draft:
@@ -68,10 +74,4 @@ def _cautions(parts: MatcherParts, cohort: FrameTable, polyps: Polyps) -> list[s
         )
     if short := int((frames["polyp_id"] != "").sum()) - len(polyps.rows):
         cautions.append(f"Accuracy and AUC leave out {plural(short, 'polyp')} with only one frame.")
-    if "detection_id" not in frames and (polyps.per_patient > 1).sum() < ENOUGH_PATIENTS:
-        cautions.append(
-            f"Fewer than {ENOUGH_PATIENTS} patients of this cohort have several polyps. So the "
-            "simulated examinations mix the polyps of different patients, which are easier to tell "
-            "apart, and the counting figures are too good."
-        )
     return cautions

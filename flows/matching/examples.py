@@ -10,7 +10,6 @@ from miv.clinic.counting.fitting.examples import UNFLAGGED, Examples
 from miv.simulation.cameras import stray_box
 from miv.simulation.recordings import FALSE, Simulator
 from miv.verification.design.design import evenly_spaced
-from storage.errors import InputError
 from storage.frames.boxes import CORNERS
 from storage.frames.sources import FrameReader
 from storage.tables.boxes import Boxes
@@ -58,14 +57,11 @@ def with_mucosa(
     corners, rng = corners_of(frames), np.random.default_rng(0)
     true = np.flatnonzero((frames["polyp_id"] != "").to_numpy() & np.isfinite(corners[:, 0]))
     rows, found = true[evenly_spaced(len(true), _MOST_MUCOSA * bool(examples.alarms))], {}
-    try:
-        with FrameReader() as reader:
-            for row, frame in zip(rows, frames_of(frames.iloc[rows]), strict=True):
-                taken = corners[(frames["frame_hash"] == frame.frame_hash).to_numpy()]
-                if (box := stray_box(reader.loader(frame)().size, taken, rng)) is not None:
-                    found[row] = box
-    except InputError:  # The images are out of reach.
-        return examples
+    with FrameReader() as reader:
+        for row, frame in zip(rows, frames_of(frames.iloc[rows]), strict=True):
+            taken = corners[(frames["frame_hash"] == frame.frame_hash).to_numpy()]
+            if (box := stray_box(reader.loader(frame)().size, taken, rng)) is not None:
+                found[row] = box
     if not found:
         return examples
     beside = frames.iloc[list(found)].assign(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,25 +10,31 @@ import numpy as np
 import pandas as pd
 import torch
 
-from features.settings import EncoderSpec
+from features.settings import IMPORTED, EncoderSpec
 from flows.matching.description import Description, Figures, TrainingData
 from flows.matching.examples import examples_of, with_mucosa, with_unflagged
 from flows.matching.model_card import render_model_card
 from flows.matching.parts import MatcherParts
-from flows.matching.retouching import StudyEncoder, altered_rows
+from flows.matching.retouching import StudyEncoder, altered_rows, embed_rows
+from flows.runtime.progress import tell
 from miv.clinic.counting.fitting.choice import fit_grouper
 from miv.clinic.counting.fitting.examples import Examples, Trial
-from miv.clinic.counting.fitting.figures import Scores, score
+from miv.clinic.counting.fitting.figures import examine
 from miv.clinic.counting.fitting.sites import fit_site
 from miv.clinic.counting.grouper import Grouper
 from miv.clinic.counting.rule import Weights
+from miv.clinic.counting.site import Site
 from miv.clinic.counting.threads import one_thread
-from miv.settings import ENOUGH_PATIENTS
+from miv.settings import ENOUGH_PATIENTS, CountingSettings
 from miv.verification.heads.alignment import aligned
 from miv.verification.heads.interface import Head
 from miv.verification.heads.loading import load_head
-from miv.verification.results.study import Results
+from miv.verification.report.summary import BuiltIn
+from miv.verification.results.intervals import Interval
+from miv.verification.results.study import Model, Results
+from miv.verification.results.tallies import Examined
 from miv.verification.results.verification import out_of_fold_scaling
+from miv.verification.results.wording import Measurement
 from storage.errors import InputError
 from storage.workspace.fits import load_weights
 from storage.workspace.matchers import short_hashes, write_matcher
@@ -35,6 +42,10 @@ from storage.workspace.pretrainings import learned_frames
 from storage.workspace.splits import TEST
 
 _STREAM = 3  # Keeps these random draws apart from the design's.
+_WITHOUT_IMAGES = (
+    "The matcher was fitted while the cohort's images were out of reach, so it learned less than "
+    "it could. Put them back and run `miv report`."
+)
 
 
 class Chosen(NamedTuple):
@@ -44,9 +55,16 @@ class Chosen(NamedTuple):
     grouper: Grouper
     description: Description
     tallies: pd.DataFrame
-    """Each test patient's part in the counting figures, by id."""
-    built_in: Mapping[str, float] | None
-    """The built-in matcher's figures on the same recordings, given its weights and the images."""
+    """How it counted each examination of the test patients."""
+    built_in: BuiltIn | None
+    """How the built-in matcher counted the same, given its weights and the images."""
+
+
+class _Fitted(NamedTuple):
+    grouper: Grouper
+    data: TrainingData
+    validation: Measurement
+    warnings: list[str]
 
 
 def prepare_chosen(
@@ -57,55 +75,60 @@ def prepare_chosen(
     study: str,
     encoder: StudyEncoder,
     fits: Mapping[int, str],
-    hidden_share: float,
-    recordings: int = Examples.recordings,
+    counting: CountingSettings,
+    earlier: Path | None,
 ) -> Chosen:
-    """Fit and test the chosen model's grouper. `fits` holds the key of its fit for each fold."""
+    """Fit and test the chosen model's grouper.
+
+    fits: the key of the model's fit for each fold
+    earlier: the matcher of a study with the same fits and settings. It is kept if the images are
+        out of reach, since a fit without them is worse
+    """
     model, design, values = results.headline, results.design, torch.from_numpy(embeddings)
     heads = {
         fold: load_head(model.head, load_weights(encoder.workspace, key), values.device)
         for fold, key in fits.items()
     }
-    split = _splits_of(results.frames, splits)
+    split, share = _splits_of(results.frames, splits), counting.hidden_share
     learned, tested = (results.frames[own] for own in (split > TEST, split == TEST))
     examples, test = (
         replace(
-            examples_of(results.frames[own], values[torch.from_numpy(own)]), recordings=recordings
+            examples_of(results.frames[own], values[torch.from_numpy(own)]),
+            recordings=counting.recordings,
         )
         for own in (split > TEST, split == TEST)
     )
-    built_in, rng = (
-        MatcherParts(None, "cpu", hub="cached"),
-        np.random.default_rng((design.seed, _STREAM)),
-    )
-    start, has_crops = _start(examples, encoder.spec, built_in), encoder.spec.view != "frame"
-    folds = []
+    built_in = MatcherParts(None, "cpu", hub="cached")
+    start, folds = _start(examples, encoder.spec, built_in), []
     if not model.head.is_cosine:  # A cosine head's score adds nothing to the grouper's own cosines.
         start = replace(start, head=heads[model.best_fold])
         for fold, head in aligned(heads, design, values, to=model.best_fold).items():
             folds.append((np.unique(examples.patient[split[split > TEST] == fold]), head))
-    # A trained head has not seen altered frames, and guessed polyps are formed anew without them.
-    alters = model.head.is_cosine and not examples.is_guessed
-    rows, altered = altered_rows(encoder, learned if alters else learned[:0])
-    examples = with_unflagged(examples, rows, altered, is_false=False)
-    examples = with_mucosa(examples, learned, encoder.embed) if has_crops else examples
 
+    def fit(examples: Examples, altered_frames: int, warnings: list[str]) -> _Fitted:
+        rng, has_crops = np.random.default_rng((design.seed, _STREAM)), encoder.spec.view != "frame"
+        with one_thread():
+            examples = examples.guessed(start) if examples.is_guessed else examples
+            done = fit_grouper(
+                examples, start, has_crops=has_crops, share=share, rng=rng, heads=folds
+            )
+            runs = [(own.grouper, own.trials) for own in done.folds]
+            counted = examine(runs, share, examples, learned["patient_id"])
+        data = TrainingData.of(design, examples, altered_frames=altered_frames)
+        validation = _validation(results, counted, data.validation_patients)
+        return _Fitted(done.grouper, data, validation, [*_warnings(data), *warnings])
+
+    if more := _with_retouched(examples, learned, encoder, alters=model.head.is_cosine):
+        fitted = fit(*more, [])
+    else:
+        fitted = _kept(earlier, model) or fit(examples, 0, [_WITHOUT_IMAGES])
+
+    # These draws are the test set's own, so that every model is given the same examinations.
+    trials = test.trials(np.random.default_rng((design.seed, _STREAM, _STREAM)))
     with one_thread():
-        examples = examples.guessed(start) if examples.is_guessed else examples
-        fit = fit_grouper(
-            examples, start, has_crops=has_crops, share=hidden_share, rng=rng, heads=folds
-        )
-        trials = test.trials(rng)
-        scores = {
-            "val": fit.scores(hidden_share),
-            "test": score([(fit.grouper, trials)], hidden_share),
-        }
-    row = results.table[results.table["chosen"]].iloc[0]
-    validation, checked = (
-        {"accuracy": row[f"{name}_accuracy"], "auc": row[f"{name}_auc"]} | own.figures
-        for name, own in scores.items()
-    )
-    data = TrainingData.of(design, examples, altered_frames=0 if altered is None else len(altered))
+        counted = examine([(fitted.grouper, trials)], share, test, tested["patient_id"])
+    matched = results.matching.figures(model.best_fit.test_logit)
+    figures = {name: own.interval for name, own in matched.items()} | counted.figures
     description = Description(
         study=study,
         features=model.features,
@@ -113,22 +136,61 @@ def prepare_chosen(
         head=model.head,
         exemplars=design.settings,
         verification=out_of_fold_scaling(design, model),
-        hidden_share=hidden_share,
-        warnings=_warnings(data),
-        data=data,
-        figures=Figures(validation=validation, test=checked),
-        rule=fit.grouper.rule,
+        hidden_share=share,
+        warnings=fitted.warnings,
+        data=fitted.data,
+        figures=Figures.of(fitted.validation, Measurement(figures, counted.basis)),
+        rule=fitted.grouper.rule,
     )
-    tallies = scores["test"].tallies
-    ids = pd.Index(tested["patient_id"].unique()[tallies.index], name="patient_id")
-    rival = _built_in_scores(built_in, encoder.spec, tested, trials, hidden_share)
-    return Chosen(
-        heads[model.best_fold],
-        fit.grouper,
-        description,
-        tallies.set_axis(ids),
-        rival and rival.figures,
-    )
+    rival = _test_built_in(built_in, encoder.spec, tested, test, trials, share)
+    return Chosen(heads[model.best_fold], fitted.grouper, description, counted.tallies, rival)
+
+
+def _with_retouched(
+    examples: Examples, frames: pd.DataFrame, encoder: StudyEncoder, *, alters: bool
+) -> tuple[Examples, int] | None:
+    """Add what only the images can teach, and count the altered rows. None without the images."""
+    if encoder.spec.model == IMPORTED:
+        return examples, 0
+    count = 0
+    # A trained head has not seen altered frames, and guessed polyps are formed anew without them.
+    if alters and not examples.is_guessed:
+        rows, altered = altered_rows(encoder, frames)
+        if altered is None:
+            return None
+        examples, count = with_unflagged(examples, rows, altered, is_false=False), len(rows)
+    if encoder.spec.view == "frame" or not examples.alarms:
+        return examples, count
+    embed = partial(embed_rows, encoder.loaded)
+    try:
+        return with_mucosa(examples, frames, embed), count
+    except InputError:
+        return None
+
+
+def _kept(matcher: Path | None, model: Model) -> _Fitted | None:
+    """Return what was fitted for an earlier matcher, if that is whole and of this model."""
+    if matcher is None:
+        return None
+    try:
+        parts = MatcherParts(matcher, "cpu")
+    except InputError:
+        return None
+    old = parts.description
+    if (old.features, old.head) != (model.features, model.head):
+        return None
+    tell("The cohort's images are out of reach, so the study keeps the matcher that it has.")
+    return _Fitted(parts.grouper, old.data, old.figures.measurement("validation"), old.warnings)
+
+
+def _validation(results: Results, counted: Examined, patients: int) -> Measurement:
+    """Return cross-validation's figures. Its folds share training data, so none has an interval."""
+    matched = {
+        "accuracy": Interval(results.validation_accuracy(results.headline)[0], patients=patients),
+        "auc": Interval(results.validation_auc(results.headline)[0], patients=patients),
+    }
+    figures = {n: Interval(own.value, patients=own.patients) for n, own in counted.figures.items()}
+    return Measurement(matched | figures, counted.basis)
 
 
 def _splits_of(frames: pd.DataFrame, splits: Mapping[str, int]) -> np.ndarray:
@@ -143,22 +205,25 @@ def _splits_of(frames: pd.DataFrame, splits: Mapping[str, int]) -> np.ndarray:
 
 
 def _start(examples: Examples, spec: EncoderSpec, built_in: MatcherParts) -> Grouper:
-    """Return the built-in grouper on a study's embeddings. Its probe needs its own encoder."""
-    site, rule = fit_site(examples, spec.views), built_in.grouper.rule
+    """Return the built-in grouper for a study's embeddings. Its probe needs its own encoder."""
+    site = Site(({},) * spec.views, torch.zeros_like(examples.embeddings[0]))
+    rule = replace(built_in.grouper.rule, usual=())
+    if examples.is_guessed:  # It must form detections before `fit_grouper` fits the whitenings.
+        site = fit_site(examples, spec.views)
+        rule = replace(rule, usual=tuple(site.distances(examples.embeddings).tolist()))
     if built_in.shares_encoder(spec):
-        site = replace(site, probe=built_in.grouper.site.probe)
-    else:
-        rule = replace(rule, polyps=Weights(rule.polyps.plain))
-    return Grouper(site, replace(rule, usual=tuple(site.distances(examples.embeddings).tolist())))
+        return Grouper(replace(site, probe=built_in.grouper.site.probe), rule)
+    return Grouper(site, replace(rule, polyps=Weights(rule.polyps.plain)))
 
 
-def _built_in_scores(
+def _test_built_in(
     built_in: MatcherParts,
     spec: EncoderSpec,
     frames: pd.DataFrame,
+    examples: Examples,
     trials: list[Trial],
     share: float,
-) -> Scores | None:
+) -> BuiltIn | None:
     if not built_in.shares_encoder(spec):
         rows = np.unique(np.concatenate([trial.recording.rows for trial in trials]))
         try:
@@ -167,7 +232,9 @@ def _built_in_scores(
             return None
         trials = [trial._replace(source=source) for trial in trials]
     with one_thread():
-        return score([(built_in.grouper, trials)], share)
+        counted = examine([(built_in.grouper, trials)], share, examples, frames["patient_id"])
+    seen = frames.loc[built_in.files.has_seen(frames["frame_hash"]), "patient_id"]
+    return BuiltIn(counted.tallies, seen.nunique())
 
 
 def export_matcher(encoder: StudyEncoder, results: Results, chosen: Chosen, folder: Path) -> None:
@@ -195,8 +262,10 @@ def _warnings(data: TrainingData) -> list[str]:
         ]
     if (several := data.patients_with_several_polyps) >= ENOUGH_PATIENTS:
         return []
+    found = {0: "None of its training patients has", 1: "Only 1 of its training patients has"}
+    have = found.get(several, f"Only {several} of its training patients have")
     return [
-        f"The matcher's threshold may be too low, though it is no lower than the built-in one's. "
-        f"Only {several} of its training patients have several polyps, and it takes "
-        f"{ENOUGH_PATIENTS} to learn how alike one colon's polyps can look. Add such patients."
+        "The matcher's threshold may be too low, though it is no lower than the built-in one's. "
+        f"{have} several polyps, and it takes {ENOUGH_PATIENTS} to learn how alike one colon's "
+        "polyps can look. Add such patients."
     ]

@@ -20,13 +20,14 @@ from storage.files.updates import CONTENTS, listed_files
 from storage.migrations.records import current_settings
 from storage.tables.frame_table import Unreadable
 from storage.workspace.outputs import pictures_in
-from storage.workspace.splits import read_splits, write_splits
+from storage.workspace.splits import TEST, read_splits, write_splits
 
-TALLIES, SUBGROUPS = "counting.parquet", "subgroups.csv"
+PREDICTIONS, TALLIES = "predictions.parquet", "counting.parquet"
+FIGURES, SUBGROUPS, SUMMARY = "figures.csv", "subgroups.csv", "summary.txt"
 HISTORY = ".history"
 _REPORT = "report.html"
-_USUAL = ["predictions.parquet", _REPORT, "results.csv", "tables.md", "tables.tex", TALLIES]
-_USUAL += ["matcher/matcher.json", "matcher/MODEL_CARD.md"]
+_USUAL = [PREDICTIONS, _REPORT, "results.csv", "tables.md", "tables.tex", TALLIES]
+_USUAL += [FIGURES, SUBGROUPS, SUMMARY, "matcher/matcher.json", "matcher/MODEL_CARD.md"]
 _STAMP = "%Y-%m-%dT%H%M%SZ"
 
 
@@ -48,6 +49,10 @@ class StudyRecord:
     @property
     def fit_keys(self) -> list[str]:
         return [key for by_head in self.fits.values() for by_fold in by_head for key in by_fold]
+
+    @property
+    def test_frames(self) -> pd.DataFrame:
+        return self.frames[self.frames["patient_id"].map(self.splits) == TEST]
 
     def write(self, folder: Path) -> None:
         made_from = {

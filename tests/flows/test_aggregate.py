@@ -1,33 +1,99 @@
+import io
+
 import pandas as pd
+import pytest
+from pypdf import PdfReader
 
-from miv.verification.report.page import published_results
+from miv.verification.report.page import published_results, published_rows
+from tests.flows.reports import Study, rows_of
 
 
-def test_the_report_is_whole_and_needs_no_network(finished, page):
-    page.goto((finished.study / "report.html").as_uri())
+def test_the_report_is_whole_and_says_what_its_tables_say(finished, page):
+    study = Study(finished.study, page)
+    study.check()
     assert page.evaluate("document.images.length") > 20
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    text = page.inner_text("body")
-    chosen = pd.read_csv(finished.study / "results.csv").query("chosen").iloc[0]
-    assert f"{chosen.test_auc:.3f}" in page.inner_text("#headline")
-    expected = ["The bag alone", "Colour histogram", "Best cosine", "SimCLR saw the validation"]
-    expected += [
-        "The best pretrained model",
-        "The best SimCLR model",
-        "another cohort",
-        "% attention",
+    expected = ["SimCLR saw the validation", "The best pretrained model", "The best SimCLR model"]
+    assert [part for part in [*expected, "another cohort"] if part not in study.text] == []
+    assert page.locator("#published table").count() == 0  # The paper has no ResNet-18.
+    for gallery in page.inner_text("#examples").split("The best ")[1:]:
+        assert ("% attention" in gallery) == ("DBA-L1" in gallery)
+
+
+def test_an_enlarged_frame_has_a_caption_closes_with_escape_and_is_not_printed(finished, page):
+    def printed():
+        sheets = PdfReader(io.BytesIO(page.pdf(prefer_css_page_size=True, print_background=True)))
+        return [sheet.get_contents().get_data() for sheet in sheets.pages]
+
+    page.goto((finished.study / "report.html").as_uri())
+    before, picture = printed(), page.locator(".example button img").first
+    picture.click()
+    enlarged = page.locator(".enlarged:visible")
+    assert enlarged.bounding_box()["width"] > 500
+    assert picture.get_attribute("alt") in enlarged.inner_text()
+    assert printed() == before
+    assert enlarged.count() == 1
+    page.keyboard.press("Escape")
+    assert enlarged.count() == 0
+
+
+def test_a_study_outlasts_its_images_and_takes_a_column_that_was_added_later(miv, studied, page):
+    table = studied.table().query("polyp_id == 'p1'")  # One each, and colour is the patient's.
+    table.to_csv(studied.manifest, index=False)
+    studied.configure(grid={"poolings": ["whitened"]}, splits={"folds": 2, "seed": 1})
+    output = miv("run", *studied.arguments)
+    assert "Colour histogram: as good as the model, or nearly" in output
+    assert (studied.study / "summary.txt").read_text() in output
+    report = ("report", "--workspace", studied.workspace)
+    assert "no column 'site'" in miv(*report, "--by", "site", status=2)
+
+    matcher = {file: file.read_bytes() for file in studied.study.glob("matcher/*")}
+    (frames := studied.manifest.with_name("frames")).rename(frames.with_name("archived"))
+    table.assign(Site="north")[::-1].to_csv(studied.manifest, index=False)
+    assert "keeps the matcher that it has" in miv(*report, "--by", "site")
+    assert {file: file.read_bytes() for file in matcher} == matcher
+    study = Study(studied.study, page)
+    study.check()
+    assert list(rows_of(page, "#subgroups")) == ["Site = north"]
+    assert "Every non-match of the test set is from another patient" in study.text
+
+    table.assign(Site="south").to_csv(studied.manifest, index=False)
+    (studied.study / "matcher/site.safetensors").unlink()
+    assert "fitted while the cohort's images were out of reach" in miv(*report, "--by", "site")
+    assert "Site = south" in (studied.study / "subgroups.csv").read_text()
+    studied.manifest.unlink()
+    assert "cohort cannot be read again" in miv(*report, "--by", "site", status=2)
+
+
+def test_two_feature_sets_of_a_study_are_compared_by_name(miv, finished, tmp_path):
+    out, results = ("--out", tmp_path / "out"), pd.read_csv(finished.study / "results.csv")
+    output = miv("compare", finished.study, *out)
+    auc = pd.read_csv(tmp_path / "out/comparison.csv").set_index("figure").loc["auc"]
+    best = results.sort_values("val_auc").groupby("features")["test_auc"].last()
+    assert [auc["a"], auc["b"]] == pytest.approx(best[["small", "small_simclr"]].tolist())
+    assert auc["a_model"].startswith("quick: small · ")
+    assert auc["b_model"].startswith("quick: small_simclr · ")
+    assert all(part in output for part in [auc["a_model"], auc["b_model"], "no counting figures"])
+    miv("compare", finished.study, "--features", "small_simclr", "--features", "small", *out)
+    turned = pd.read_csv(tmp_path / "out/comparison.csv").set_index("figure").loc["auc"]
+    assert turned["difference"] == pytest.approx(-auc["difference"])
+    wrong = ("--features", "large", "--features", "small")
+    assert "It has: small, small_simclr" in miv("compare", finished.study, *wrong, *out, status=2)
+
+
+def test_only_the_papers_rows_that_a_study_has_are_shown():
+    ours = pd.DataFrame(
+        {
+            "features": ["mine", "mine", "mine", "mine", "other"],
+            "pooling": ["mean", "whitened", "vema", "vema", "max"],
+            "heads": pd.array([None, None, 2, 32, None], "Int64"),
+        }
+    )
+    rows = published_rows(ours, {"mine": "vit_simclr"})
+    assert rows[["features", "pooling"]].to_numpy().tolist() == [
+        ["vit_simclr", "mean"],
+        ["vit_simclr", "vema"],
     ]
-    assert [part for part in expected if part not in text] == []
-
-
-def test_the_report_warns_when_colour_gives_the_match_away(miv, site):
-    table = site.table()
-    first = table[table["polyp_id"] == "p1"]
-    first.to_csv(site.manifest, index=False)  # One polyp a patient, and colour is the patient's.
-    miv("run", *site.arguments)
-    report = (site.study / "report.html").read_text()
-    assert "Colour histogram comes near the headline" in report
-    assert "No test patient has two polyps" in report
 
 
 def test_the_published_figures_are_the_papers(shared):

@@ -23,6 +23,7 @@ from miv.simulation.generated.recordings import write_box_cohort
 from storage.errors import InputError
 from storage.store.feature_store import FeatureStore
 from storage.tables.columns import KEYS
+from tests.flows.reports import Study
 
 ROOT = Path(__file__).parents[2]
 QUICK = {"counting": {"recordings": 4}}
@@ -178,7 +179,7 @@ def test_bad_embeddings_are_refused(miv, bench, tmp_path, spoil, message):
 
 def test_a_comparison_has_each_studys_own_figures_and_its_subgroups(bench):
     table = pd.read_csv(bench / "comparison/comparison.csv")
-    overall = table.query("subgroup == 'all'").set_index("figure")
+    overall = table.query("subgroup == 'all' and patients > 0").set_index("figure")
     for side, name in {"a": "encoder", "b": "head"}.items():
         own = json.loads((study_of(bench, name) / "matcher/matcher.json").read_text())[
             "description"
@@ -214,7 +215,8 @@ def test_an_earlier_study_is_kept_until_it_is_pruned(miv, bench, detections, tmp
     pd.testing.assert_frame_equal(Matcher.load(earlier).identify(detections).pairs, before)
     miv("compare", earlier, now, *out)
     table = pd.read_csv(tmp_path / "out/comparison.csv")
-    assert (len(table), table.eval("low <= 0 <= high").all()) == (9, True)
+    assert (len(table), table["patients"].max(), table["low"].isna().all()) == (13, 2, True)
+    assert table["b_model"][0] == "again: textures · nearest"
     run({"splits": {"seed": 1}})
     assert "their test patients differ" in miv("compare", earlier, now, *out, status=2)
     miv("store", "prune", "--yes")
@@ -236,20 +238,14 @@ def test_keys_carry_the_cohorts_columns_and_select_takes_lists(miv, bench):
 
 
 def test_the_report_answers_the_clinics_question_and_prints_whole(bench, page):
-    page.goto((study_of(bench, "head") / "report.html").as_uri())
+    Study(study_of(bench, "head"), page).check()
     assert "threshold may be too low" in page.inner_text("#counting")
-    painted = page.locator("#controls tr", has_text="painted out").locator("td")
-    assert re.match(r"[+−]\d\.\d{3}", painted.last.inner_text())
     assert re.search(r"\d of \d+ shown", page.inner_text("#examples"))
-    (picture := page.locator(".example img").first).click()
-    assert picture.bounding_box()["width"] > 500
-    picture.blur()
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 680, "height": 1000})  # A4, less its margins.
     edges = "(all) => all.map((one) => one.getBoundingClientRect().right)"
     assert max(page.locator("table, .example img").evaluate_all(edges)) <= 680
-    assert page.locator("#published table:visible").count() == 8
-    assert page.locator(".example > .verdict").count() == page.locator(".example").count()
+    assert page.locator(".example > .answer").count() == page.locator(".example").count()
     breaks = "(all) => all.map((one) => getComputedStyle(one).breakInside)"
     assert set(page.locator(".example").evaluate_all(breaks)) == {"avoid"}
     after = "(all) => all.map((one) => getComputedStyle(one).breakAfter)"

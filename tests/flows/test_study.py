@@ -148,7 +148,7 @@ def test_test_patients_and_their_questions_stay_as_the_cohort_grows(miv, studied
     assert positives(earlier) < positives(studied.study)
     miv("compare", earlier, studied.study, "--out", studied.folder / "compared")
     patients = pd.read_csv(studied.folder / "compared/comparison.csv")["patients"]
-    assert set(patients) == {len(tested(earlier))}
+    assert patients.max() == len(tested(earlier))
 
     studied.configure(splits={"folds": 3})
     trained(studied, grown)

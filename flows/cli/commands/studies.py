@@ -25,6 +25,9 @@ def run(
 
         terminal.show_plan(plan_study(job))
         return
+    from flows.planning.sizes import refuse_too_few
+
+    refuse_too_few(job)
     _check_inputs(job)
     if named_server():
         from flows.study import study
@@ -34,7 +37,7 @@ def run(
         from flows.steps.study.stages import Stages, run_study
 
         folder = run_study(job, Stages())
-    terminal.show_study(folder)
+    _show_study(folder)
 
 
 @takes_job
@@ -68,7 +71,7 @@ def train(job: "Job") -> None:
     has_frames = job.config.encoded_features and job.source.is_file()
     for warning in listed_cohort(job).warnings if has_frames else ():
         warn(warning)
-    terminal.show_study(train_and_aggregate(job, _stages()))
+    _show_study(train_and_aggregate(job, _stages()))
 
 
 @takes_job
@@ -87,7 +90,7 @@ def report(
     trained_on = read_settings(trained_plan(job.workspace, job.name))["study"]["cohort"]
     if cohort and str(locate(cohort)) != trained_on:
         raise InputError(f"The study {job.name} is of {trained_on}, not {cohort}. Check --name.")
-    terminal.show_study(_stages().aggregate(job.workspace, job.name, by))
+    _show_study(_stages().aggregate(job.workspace, job.name, by))
 
 
 def _check_inputs(job: "Job") -> None:
@@ -110,15 +113,52 @@ def _stages() -> "Stages":
     return Stages()
 
 
+def _show_study(folder: Path) -> None:
+    """Print a study's tables, its summary and the paths of its main files."""
+    import pandas as pd
+
+    from miv.verification.results.paper_layout import COLUMNS, paper_tables
+    from storage.workspace.studies import SUMMARY
+
+    results = pd.read_csv(folder / "results.csv", converters={"features": str})
+    for name, rows in paper_tables(results).items():
+        marked = [(f"{r.cells[0]} *", *r.cells[1:]) if r.chosen else r.cells for r in rows]
+        terminal.say(f"\n{name}")
+        terminal.show_table(pd.DataFrame(marked, columns=COLUMNS))
+    terminal.say("* chosen on validation\n")
+    terminal.say((folder / SUMMARY).read_text(encoding="utf-8"))
+    terminal.show_files(Results=folder / "results.csv", Report=folder / "report.html")
+    if (folder / "matcher").exists():
+        terminal.show_files(Matcher=folder / "matcher")
+
+
 def compare(
     first: Annotated[Path, Argument(metavar="STUDY", help="A study's folder: the baseline, a.")],
-    second: Annotated[Path, Argument(metavar="STUDY", help="Another study's folder, b.")],
     out: options.Out,
+    second: Annotated[
+        Path | None,
+        Argument(metavar="[STUDY]", help="Another, b. Without it, two feature sets of the first."),
+    ] = None,
     by: options.By = None,
+    features: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="Take this feature set's best head, and not the chosen model. Once for each side.",
+        ),
+    ] = None,
 ) -> None:
-    """Compare two studies' chosen models on their test set, with paired 95% intervals."""
+    """Compare two studies, or two feature sets of one, on their test set with 95% intervals."""
     from flows.steps.comparing import compare_studies
 
-    terminal.show_table(compare_studies(first, second, out, by=by))
-    terminal.say("A difference is b minus a. Where its interval holds zero, it may be chance.")
+    table = compare_studies(first, second, out, by=by, features=features or [])
+    a, b = table[["a_model", "b_model"]].iloc[0]
+    shown = table[table["patients"] > 0].drop(columns=["a_model", "b_model"])
+    terminal.show_table(
+        shown.rename(columns={"a": f"a\n{a}", "b": f"b\n{b}", "difference": "b − a"})
+    )
+    terminal.say(
+        "Where the interval from low to high holds zero, the difference may be chance. "
+        "A figure with too few patients has no interval."
+    )
     terminal.show_files(Table=out / "comparison.csv")

@@ -6,12 +6,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from features.settings import IMPORTED, EncoderSpec
-from flows.config.settings import Config
+from flows.config.settings import BACKBONES, Config
 from flows.runtime.progress import tell
+from flows.steps.study.subgroups import study_subgroups
+from miv.settings import CountingSettings
 from miv.verification.design.design import Design
 from miv.verification.results.paper_layout import as_latex, as_markdown
 from miv.verification.results.study import Model, Results
+from miv.verification.results.subgroups import Tested, figures_table
 from storage.errors import InputError
 from storage.files.identity import fingerprint
 from storage.files.layout import Workspace
@@ -22,9 +27,11 @@ from storage.store.feature_set import FeatureSet, read_all
 from storage.tables.spreadsheets import write_table
 from storage.workspace.fits import load_scores
 from storage.workspace.pretrainings import pretraining_of
-from storage.workspace.splits import TEST
 from storage.workspace.studies import (
+    FIGURES,
+    PREDICTIONS,
     SUBGROUPS,
+    SUMMARY,
     TALLIES,
     StudyRecord,
     is_up_to_date,
@@ -39,14 +46,16 @@ NO_MATCHER = (
 
 def publish_study(workspace: Workspace, name: str, record: StudyRecord, by: str | None) -> Path:
     """Write the study's folder, unless it is up to date, and return it."""
-    folder, key = workspace.studies / name, fingerprint(_contents_key(record), by)
+    subgroups = study_subgroups(record, by) if by else None
+    grouped = "" if subgroups is None else subgroups.to_csv()
+    folder, key = workspace.studies / name, fingerprint(_contents_key(record), grouped)
     put_back_study(workspace, name)
     if is_up_to_date(folder, key):
         tell(f"The study {name} is up to date.")
         return folder
     tell("Writing the tables, the report and the matcher.")
     with updating_folder("study", folder, noting={"key": key}, tell=tell) as draft:
-        _write_study(workspace, name, record, draft, by)
+        _write_study(workspace, name, record, draft, subgroups)
         if kept := keep_in_history(workspace, name, draft):
             tell(f"The study as it was is kept in {kept}")
     return folder
@@ -63,69 +72,98 @@ def _contents_key(record: StudyRecord) -> str:
 
 
 def _write_study(
-    workspace: Workspace, name: str, record: StudyRecord, folder: Path, by: str | None
+    workspace: Workspace, name: str, record: StudyRecord, folder: Path, subgroups: pd.Series | None
 ) -> None:
     # These take seconds to import, which a study that is up to date need not wait for.
     from flows.matching.export import export_matcher, prepare_chosen
     from flows.matching.retouching import StudyEncoder, painted_scores
-    from miv.verification.report.page import Counting, Provenance, render_report
-    from miv.verification.results.predictions import write_predictions
-    from miv.verification.results.subgroups import Tested, figures_table, subgroups_of
+    from miv.verification.report.page import Provenance, render_report
+    from miv.verification.report.summary import Summary
+    from miv.verification.results.predictions import read_test_predictions, write_predictions
 
-    subgroups = subgroups_of(record.frames, by) if by else None
     config = Config.model_validate(record.settings)
-    sets = {
-        name: FeatureSet(workspace.store / name / made) for name, made in record.versions.items()
-    }
+    sets = {n: FeatureSet(workspace.store / n / made) for n, made in record.versions.items()}
     results = _gather(workspace, record, config)
     model = results.headline
     encoded = read_all(sets[model.features])
     spec = EncoderSpec.from_record(sets[model.features].provenance["encoder"])
     encoder = StudyEncoder(workspace, spec)
+    fits = record.fits[model.features][config.heads.index(model.head)]
     chosen = prepare_chosen(
         results,
         encoded.embedding,
         record.splits,
         study=name,
         encoder=encoder,
-        fits=dict(enumerate(record.fits[model.features][config.heads.index(model.head)], 1)),
-        hidden_share=config.counting.hidden_share,
-        recordings=config.counting.recordings,
+        fits=dict(enumerate(fits, 1)),
+        counting=config.counting,
+        earlier=_earlier_matcher(workspace.studies / name, fits, config.counting),
     )
     warnings = chosen.description.warnings
     if spec.model == IMPORTED:
         warnings = [NO_MATCHER, *warnings]
     else:
         export_matcher(encoder, results, chosen, folder / "matcher")
+    summary = Summary(
+        results,
+        chosen.description.figures.measurement("validation"),
+        chosen.description.figures.measurement("test"),
+        config.counting.hidden_share,
+        chosen.tallies,
+        chosen.built_in,
+        encoded,
+        painted_scores(encoder, results, chosen.head),
+    )
 
     record.write(folder)
     write_table(results.table, folder / "results.csv")
-    write_predictions(results, folder / "predictions.parquet")
+    write_table(summary.table(), folder / FIGURES)
+    write_predictions(results, folder / PREDICTIONS)
     chosen.tallies.to_parquet(folder / TALLIES)
-    (folder / "tables.md").write_text(as_markdown(results.table), encoding="utf-8")
-    (folder / "tables.tex").write_text(as_latex(results.table), encoding="utf-8")
-    test = record.frames[record.frames["patient_id"].map(record.splits) == TEST]
-    figures = figures_table(Tested.of(results, chosen.tallies), test, subgroups)
-    if by:
-        write_table(figures, folder / SUBGROUPS)
+    by_subgroup = None
+    if subgroups is not None:
+        which = model.features, model.head.name, model.head.heads
+        tested = Tested(read_test_predictions(folder / PREDICTIONS, *which), chosen.tallies)
+        by_subgroup = figures_table(tested, record.test_frames, subgroups)
+        write_table(by_subgroup, folder / SUBGROUPS)
     provenance = Provenance(
         name,
         "/".join(Path(record.cohort).parts[-2:]),
         {features: s.provenance | {"version": s.version} for features, s in sets.items()},
         _pretrainings(workspace, sets),
+        _in_paper(config),
         record.unreadable,
     )
-    counting = Counting(
-        figures,
-        chosen.description.figures.validation,
-        chosen.built_in,
-        config.counting.hidden_share,
-        warnings,
-    )
-    page = render_report(
-        results, encoded, provenance, counting, painted_scores(encoder, results, chosen.head)
-    )
-    (folder / "report.html").write_text(page, encoding="utf-8")
+    texts = {
+        "tables.md": as_markdown(results.table),
+        "tables.tex": as_latex(results.table),
+        SUMMARY: summary.text(),
+        "report.html": render_report(summary, provenance, by_subgroup, warnings),
+    }
+    for file, text in texts.items():
+        (folder / file).write_text(text, encoding="utf-8")
+
+
+def _earlier_matcher(study: Path, fits: list[str], counting: CountingSettings) -> Path | None:
+    """Return the place of a study's matcher, if the study has these fits and settings already."""
+    with suppress(InputError):
+        old = StudyRecord.read(study)
+        if (
+            set(fits) <= set(old.fit_keys)
+            and Config.model_validate(old.settings).counting == counting
+        ):
+            return study / "matcher"
+    return None
+
+
+def _in_paper(config: Config) -> dict[str, str]:
+    """Return the paper's name for each feature set that has one of its four networks."""
+    names = {model: name for name, model in BACKBONES.items()}
+    return {
+        own.name: names[own.model] + ("_simclr" if own.simclr else "")
+        for own in config.features
+        if own.model in names
+    }
 
 
 def _gather(workspace: Workspace, record: StudyRecord, config: Config) -> Results:

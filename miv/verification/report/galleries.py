@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit
 
+from miv.settings import ATTENTION_POOLINGS
 from miv.verification.design.exemplars import PADDING
 from miv.verification.results.study import Model, Results
 from storage.errors import InputError
-from storage.frames.sources import Frame
+from storage.frames.boxes import Box
+from storage.frames.burned_in import sample_of
 from storage.frames.thumbnails import thumbnail_uri
+from storage.tables.columns import KEYS, corners_of, frames_of
 
 OUTCOMES = {
     "True positives": (True, True),
@@ -20,14 +24,15 @@ OUTCOMES = {
 """The (label, prediction) of each outcome."""
 
 _EXAMPLES = 3
-_SIDE = 336
+_SIDE, _ENLARGED_SIDE = 144, 480
 
 
 @dataclass(frozen=True)
 class Thumbnail:
-    """A frame's thumbnail, as a data URI, and its keys."""
+    """A frame with its box, as data URIs in two sizes, and its keys."""
 
     uri: str
+    enlarged_uri: str
     patient: str
     polyp: str
     frame: int
@@ -39,8 +44,8 @@ class Example:
 
     probability: float
     query: Thumbnail
-    bag: list[tuple[Thumbnail, float]]
-    """Each member, and the attention on it."""
+    bag: list[tuple[Thumbnail, float | None]]
+    """Each member, and the attention on it, if the head has any."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class Gallery:
 
     title: str
     model: Model
+    has_attention: bool
     counts: dict[str, int]
     examples: dict[str, list[Example]] | None
     """The examples of each outcome, or None if the images cannot be read."""
@@ -63,14 +69,15 @@ def make_gallery(title: str, results: Results, model: Model) -> Gallery:
         for name, (label, said) in OUTCOMES.items()
     }
     counts = {name: len(exemplars) for name, exemplars in outcomes.items()}
+    attends = _has_attention(results, model)
     try:
         examples = {
-            name: [_example(results, model, exemplar) for exemplar in _varied(results, exemplars)]
+            name: [_example(results, model, one, attends) for one in _varied(results, exemplars)]
             for name, exemplars in outcomes.items()
         }
     except InputError:
-        return Gallery(title, model, counts, None)
-    return Gallery(title, model, counts, examples)
+        return Gallery(title, model, attends, counts, None)
+    return Gallery(title, model, attends, counts, examples)
 
 
 def _varied(results: Results, exemplars: np.ndarray) -> np.ndarray:
@@ -79,18 +86,35 @@ def _varied(results: Results, exemplars: np.ndarray) -> np.ndarray:
     return exemplars[~queries.duplicated(["patient_id", "polyp_id"]).to_numpy()][:_EXAMPLES]
 
 
-def _example(results: Results, model: Model, exemplar: int) -> Example:
-    def picture(row: int) -> Thumbnail:
-        frame = results.frames.iloc[row]
-        uri = thumbnail_uri(Frame(frame["path"], frame["frame_hash"], frame["frame"]), side=_SIDE)
-        return Thumbnail(uri, frame["patient_id"], frame["polyp_id"], frame["frame"])
-
+def _example(results: Results, model: Model, exemplar: int, attends: bool) -> Example:
     pair, side = divmod(exemplar, 2)
     members = zip(
         results.test.bags[pair, side], model.best_fit.test_attention[exemplar], strict=True
     )
     return Example(
         float(expit(model.best_fit.test_logit[exemplar])),
-        picture(results.test.query[pair]),
-        [(picture(row), float(attention)) for row, attention in members if row != PADDING],
+        _thumbnail(results.frames, results.test.query[pair]),
+        [
+            (_thumbnail(results.frames, row), float(attention) if attends else None)
+            for row, attention in members
+            if row != PADDING
+        ],
     )
+
+
+def _has_attention(results: Results, model: Model) -> bool:
+    """Return whether a head attends: whether it weighs a bag's members, and not all alike."""
+    if model.head.pooling in (*ATTENTION_POOLINGS, "max"):
+        return model.head.pooling != "max"
+    weights = model.best_fit.test_attention
+    is_real = results.test.bags.reshape(weights.shape) != PADDING
+    return not np.allclose(weights, is_real / is_real.sum(1, keepdims=True), atol=1e-3)
+
+
+def _thumbnail(frames: pd.DataFrame, row: int) -> Thumbnail:
+    own = frames.iloc[[row]]
+    (frame,), (corners,), (keys,) = frames_of(own), corners_of(own), own[KEYS].to_numpy()
+    frame = frame._replace(box=None if np.isnan(corners[0]) else Box(*corners.tolist()))
+    among = sample_of(frames_of(frames[frames["patient_id"] == keys[0]]))
+    small, large = (thumbnail_uri(frame, side=s, among=among) for s in (_SIDE, _ENLARGED_SIDE))
+    return Thumbnail(small, large, *keys)

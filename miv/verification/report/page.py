@@ -1,6 +1,5 @@
 """Rendering report.html from a study's results."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
@@ -12,13 +11,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from miv.verification.report import comparisons, plots
 from miv.verification.report.galleries import Gallery, make_gallery
-from miv.verification.results import paper_layout
-from miv.verification.results.metrics import Interval
+from miv.verification.report.summary import BUILT_IN, COUNTING, Summary
+from miv.verification.results import paper_layout, wording
+from miv.verification.results.intervals import FEWEST_FOR_INTERVAL, Interval
 from miv.verification.results.study import Results
 from miv.verification.results.subgroups import ALL
-from storage.store.feature_set import Encoded
-from storage.tables.columns import GUESSED
 from storage.tables.frame_table import Unreadable
+from storage.wording import plural
 
 
 @dataclass(frozen=True)
@@ -31,83 +30,44 @@ class Provenance:
     """Each set's record in the store, with its `version`."""
     pretrainings: Mapping[str, Mapping[str, Any]]
     """The losses of each SimCLR set's run."""
+    in_paper: Mapping[str, str]
+    """The paper's name for each feature set whose network it also used."""
     unreadable: Sequence[Unreadable]
 
 
-@dataclass(frozen=True)
-class Counting:
-    """How well the headline model counts polyps."""
-
-    figures: pd.DataFrame
-    """The test figures by subgroup, from `figures_table`."""
-    validation: Mapping[str, float | None]
-    built_in: Mapping[str, float] | None
-    """The built-in matcher's figures on the same test recordings, if they could be measured."""
-    hidden_share: float
-    warnings: Sequence[str]
-
-
 def render_report(
-    results: Results,
-    encoded: Encoded,
+    summary: Summary,
     provenance: Provenance,
-    counting: Counting,
-    painted: np.ndarray | None,
+    subgroups: pd.DataFrame | None,
+    warnings: Sequence[str],
 ) -> str:
-    """Render one self-contained page.
-
-    `encoded` is the headline's feature set, and `painted` its test logits with polyps painted out.
-    """
+    """Render one self-contained page. `subgroups` holds the rows of subgroups.csv."""
+    results, histories = summary.results, provenance.pretrainings
     model, labels = results.headline, results.test.labels
-    headline, logit = comparisons.compare_model(results, model), model.best_fit.test_logit
-    controls, encoders = (
-        comparisons.compare_controls(results, encoded),
-        comparisons.rival_encoders(results),
-    )
-    several = np.bincount(results.design.polyps.patient) > 1
-    histories = provenance.pretrainings
-    subgroups = {
-        name: (
-            own["patients"].iloc[0],
-            {row.figure: Interval(*row[-3:]) for row in own.itertuples()},
-        )
-        for name, own in counting.figures.groupby("subgroup", sort=False)
-    }
+    headline, encoders = comparisons.compare_model(results, model), summary.rival_encoders
+    controls = [own.comparison for own in summary.controls if own.comparison]
     return _template().render(
         provenance=provenance,
+        summary=summary,
         results=results,
+        warnings=warnings,
         settings=results.design.settings,
         cohort=comparisons.cohort_counts(results),
-        patients_with_several=int(several.sum()),
+        patients_with_several=int((np.bincount(results.design.polyps.patient) > 1).sum()),
         headline=headline,
-        accuracy={
-            "all": results.bootstrap.accuracy(logit),
-            "within": results.bootstrap.accuracy(logit, results.within_patient),
-            "cross": results.bootstrap.accuracy(logit, ~results.within_patient),
-        },
-        controls=controls,
-        painted=None if painted is None else comparisons.compare_painted(results, painted),
-        counting=counting,
-        counted=subgroups.pop(ALL)[1],
-        subgroups=subgroups,
-        is_labelled=GUESSED not in results.frames,
+        subgroups={} if subgroups is None else _by_subgroup(subgroups),
         has_images=(results.frames["path"] != "").any(),
-        near=comparisons.NEAR,
-        rival_heads=comparisons.rival_heads(results),
-        rival_encoders=encoders,
         plots={
-            "roc": plots.roc_plot(labels, headline, [control.comparison for control in controls]),
+            "roc": plots.roc_plot(labels, headline, controls),
             "roc_encoders": encoders and plots.roc_plot(labels, headline, encoders),
-            "calibration": plots.calibration_plot(labels, logit),
+            "calibration": plots.calibration_plot(labels, model.best_fit.test_logit),
             "training": model.head.is_trained and plots.training_plot(model),
             "pretraining": histories and plots.pretraining_plot(histories),
             "heads": results.table["heads"].notna().any() and plots.heads_plot(results.table),
         },
         galleries=_galleries(results, set(histories)),
-        columns=paper_layout.COLUMNS,
-        legend=paper_layout.LEGEND,
         tables=paper_layout.paper_tables(results.table),
-        published=paper_layout.paper_tables(published_results()),
+        published=paper_layout.paper_tables(published_rows(results.table, provenance.in_paper)),
     )
 
 
@@ -117,12 +77,28 @@ def published_results() -> pd.DataFrame:
         return pd.read_csv(file)
 
 
+def published_rows(table: pd.DataFrame, in_paper: Mapping[str, str]) -> pd.DataFrame:
+    """Return the paper's rows for the networks and heads that a study's `table` has."""
+    ours = table[["pooling", "heads"]].assign(features=table["features"].map(in_paper.get))
+    return published_results().astype({"heads": "Int64"}).merge(ours.drop_duplicates())
+
+
+def _by_subgroup(table: pd.DataFrame) -> dict[str, dict[str, Interval]]:
+    found: dict[str, dict[str, Interval]] = {}
+    for row in table[table["subgroup"] != ALL].itertuples():
+        interval = Interval(row.value, row.low, row.high, row.patients)
+        found.setdefault(row.subgroup, {})[row.figure] = interval
+    return found
+
+
 def _galleries(results: Results, simclr: set[str]) -> list[Gallery]:
     kinds = {
         "The best pretrained model": [m for m in results.models if m.features not in simclr],
         "The best SimCLR model": [m for m in results.models if m.features in simclr],
     }
-    return [make_gallery(t, results, results.best(models)) for t, models in kinds.items() if models]
+    if not all(kinds.values()):
+        return [make_gallery("The chosen model", results, results.headline)]
+    return [make_gallery(title, results, results.best(own)) for title, own in kinds.items()]
 
 
 def _template() -> Any:
@@ -131,16 +107,13 @@ def _template() -> Any:
         autoescape=True,
         undefined=StrictUndefined,
     )
-    environment.filters |= {
-        "figure": paper_layout.figure,
-        "interval": _interval,
-        "count": "{:,}".format,
+    environment.filters |= {"count": "{:,}".format, "plural": plural}
+    environment.globals |= {
+        "wording": wording,
+        "layout": paper_layout,
+        "verdicts": comparisons,
+        "BUILT_IN": BUILT_IN,
+        "COUNTING": COUNTING,
+        "FEWEST_FOR_INTERVAL": FEWEST_FOR_INTERVAL,
     }
     return environment.get_template("report.html.j2")
-
-
-def _interval(interval: Interval, form: str = "{:.3f}") -> str:
-    if math.isnan(interval.value):
-        return "n/a"
-    value, low, high = (form.format(number).replace("-", "−") for number in interval)
-    return f"{value} (no interval)" if math.isnan(interval.low) else f"{value} ({low} to {high})"

@@ -30,11 +30,12 @@ def roc_plot(labels: np.ndarray, headline: Comparison, others: Sequence[Comparis
     figure, axes = _single("False positive rate", "True positive rate")
     axes.plot([0, 1], [0, 1], color="#cccccc", linewidth=1)
     for place, comparison in enumerate([headline, *others]):
+        scored = np.isfinite(comparison.test_scores)
         axes.plot(
-            *roc_curve(labels, comparison.test_scores)[:2],
+            *roc_curve(labels[scored], comparison.test_scores[scored])[:2],
             color=_COLOURS[place % len(_COLOURS)],
             linewidth=1.2 if place else 2.4,
-            label=f"{comparison.label} ({comparison.test_auc.value:.3f})",
+            label=f"{comparison.label} ({comparison.figures['auc'].value:.3f})",
         )
     figure.set_figheight(_SIZE[1] + 0.19 * len(others))
     figure.legend(loc="outside lower center", fontsize=8, frameon=False)
@@ -90,7 +91,9 @@ def heads_plot(table: pd.DataFrame) -> str:
         axes.set_axis_off()
     panels[0].set_ylim(top=min(panels[0].get_ylim()[1], 101))
     entries = panels[0].get_legend_handles_labels()
-    figure.legend(*entries, loc="outside lower center", ncols=5, fontsize=8, frameon=False)
+    figure.legend(
+        *entries, loc="outside lower center", ncols=3 * columns, fontsize=8, frameon=False
+    )
     return _uri(figure)
 
 

@@ -16,8 +16,8 @@ class Control(NamedTuple):
 
     name: str
     method: str
-    meaning: str
-    """What it means if the control scores almost as well as the chosen model."""
+    claim: str
+    """What a study shows of its model only if that clearly beats the control."""
     reads: str
     """The field of `Encoded` that the control scores: "embedding" or "colour"."""
     score: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -56,22 +56,21 @@ CONTROLS = (
     Control(
         "The bag alone",
         "how alike the bag's own frames are; it never sees the query",
-        "The bags give their labels away, so the headline does not show that frames are matched.",
+        "the model compares the query with the bag",
         "embedding",
         _bag_alone,
     ),
     Control(
         "Colour histogram",
         "the largest overlap between the query's colours and a bag member's",
-        "Colour alone does about as well, so the model may be recognising the lighting or the "
-        "patient, and not the polyp.",
+        "the model recognises more than the colours of a patient or of the lighting",
         "colour",
         _colour_overlap,
     ),
     Control(
         "Best cosine",
         "the largest cosine similarity of the query's embedding to a bag member's",
-        "On this cohort, training a head adds little to the encoder by itself.",
+        "the head adds much to the encoder",
         "embedding",
         _best_cosine,
     ),

@@ -1,24 +1,13 @@
-"""Accuracy and AUC, with confidence intervals from a bootstrap over patients."""
+"""Accuracy and AUC: how well a model tells whether a query shows its bag's polyp."""
 
-import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-_RESAMPLES = 1000
-
-
-class Interval(NamedTuple):
-    """A metric and its 95% confidence interval. NaN marks a value that is undefined on the data."""
-
-    value: float
-    low: float
-    high: float
-
-    @property
-    def excludes_zero(self) -> bool:
-        return self.low > 0 or self.high < 0
+from miv.verification.design.exemplars import PADDING, Exemplars
+from miv.verification.results.intervals import Jackknife, Replicates
 
 
 def accuracy(labels: np.ndarray, logit: np.ndarray) -> float:
@@ -32,7 +21,7 @@ def auc(labels: np.ndarray, scores: np.ndarray) -> float:
 
 
 def weighted_auc(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return the AUC under each row of weights: (resample, exemplar), sorting only once."""
+    """Return the AUC under each row of weights: (replicate, exemplar), sorting only once."""
     order = np.argsort(scores[~labels])
     negatives, positives = scores[~labels][order], scores[labels]
     below = np.pad(weights[:, ~labels][:, order].cumsum(1), ((0, 0), (1, 0)))
@@ -48,44 +37,45 @@ def mean_and_sd(values: Sequence[float]) -> tuple[float, float]:
     return float(np.mean(values)), float(np.std(values, ddof=1))
 
 
-class Bootstrap:
-    """A bootstrap that resamples patients, since one patient's exemplars are not independent.
+@dataclass(frozen=True)
+class Matching:
+    """The figures of any model's scores on fixed exemplars.
 
-    Every metric uses the same resamples, so differences are paired. `among` is a mask (exemplar,)
-    that restricts a metric to some exemplars.
+    Scores, and the masks `among` that restrict a figure, have the shape (exemplar,).
     """
 
-    def __init__(self, patients: np.ndarray, labels: np.ndarray, seed: int) -> None:
-        """Draw the resamples.
+    labels: np.ndarray
+    within_patient: np.ndarray
+    """Marks the negatives from the query's own patient, and the positives paired with them."""
+    jackknife: Jackknife
 
-        patients and labels: (exemplar,). An exemplar belongs to its query's patient.
-        """
-        distinct, owner = np.unique(patients, return_inverse=True)
-        self.patients, self._labels = len(distinct), labels
-        even = np.full(self.patients, 1 / self.patients)
-        drawn = np.random.default_rng(seed).multinomial(self.patients, even, _RESAMPLES)
-        # The first row is the original sample, which gives the point estimate.
-        self._weights = np.vstack([np.ones(self.patients), drawn])[:, owner]
+    @classmethod
+    def of(
+        cls, exemplars: Exemplars, patients: np.ndarray, everyone: Iterable[str] | None = None
+    ) -> "Matching":
+        """`patients` holds the id of each row's patient. See `Jackknife` for `everyone`."""
+        bags = exemplars.bags.reshape(2 * len(exemplars), -1)
+        members = [patients[bag[bag != PADDING]] for bag in bags]
+        jackknife = Jackknife(patients[exemplars.query].repeat(2).tolist(), members, everyone)
+        return cls(exemplars.labels, exemplars.within_patient.repeat(2), jackknife)
 
-    def accuracy(self, logit: np.ndarray, among: np.ndarray | None = None) -> Interval:
-        weights = self._among(among)
-        with np.errstate(invalid="ignore"):
-            return self._interval(weights @ ((logit >= 0) == self._labels) / weights.sum(1))
+    def auc(self, scores: np.ndarray, among: np.ndarray | bool = True) -> Replicates:
+        among = np.broadcast_to(among, scores.shape)
+        return self.jackknife.replicates(partial(weighted_auc, self.labels, scores), among)
 
-    def auc(self, scores: np.ndarray, among: np.ndarray | None = None) -> Interval:
-        return self._interval(weighted_auc(self._labels, scores, self._among(among)))
+    def accuracy(self, logit: np.ndarray, among: np.ndarray) -> Replicates:
+        is_right = (logit >= 0) == self.labels
+        return self.jackknife.replicates(lambda kept: kept @ is_right / kept.sum(1), among)
 
-    def auc_difference(
-        self, scores: np.ndarray, minus: np.ndarray, among: np.ndarray | None = None
-    ) -> Interval:
-        first, second = (weighted_auc(self._labels, s, self._among(among)) for s in (scores, minus))
-        return self._interval(first - second)
-
-    def _among(self, among: np.ndarray | None) -> np.ndarray:
-        return self._weights if among is None else self._weights * among
-
-    def _interval(self, figures: np.ndarray) -> Interval:
-        resampled = figures[1:][np.isfinite(figures[1:])]
-        if self.patients < 2 or not len(resampled):
-            return Interval(float(figures[0]), math.nan, math.nan)
-        return Interval(float(figures[0]), *np.percentile(resampled, [2.5, 97.5]).tolist())
+    def figures(self, logit: np.ndarray, among: np.ndarray | bool = True) -> dict[str, Replicates]:
+        """Return accuracy and AUC: on all exemplars, and on each kind of negative."""
+        kinds = {
+            "": np.ones_like(self.labels),
+            "_within_patient": self.within_patient,
+            "_cross_patient": ~self.within_patient,
+        }
+        return {
+            name + kind: figure(logit, among & own)
+            for kind, own in kinds.items()
+            for name, figure in {"accuracy": self.accuracy, "auc": self.auc}.items()
+        }

@@ -29,6 +29,18 @@ def write_predictions(results: Results, path: Path) -> None:
             writer.write_table(table)
 
 
+def read_test_predictions(
+    path: Path, features: str, pooling: str, heads: int | None
+) -> pd.DataFrame:
+    """Read what one model said of the test exemplars."""
+    model = {"split": "test", "features": features, "pooling": pooling, "heads": heads}
+    return pd.read_parquet(
+        path,
+        columns=[*KEYS, "bag_patient_id", "label", "kind", "probability"],
+        filters=[(column, "=", value) for column, value in model.items() if value is not None],
+    )
+
+
 def _real_members(exemplars: Exemplars) -> np.ndarray:
     return exemplars.bags.reshape(2 * len(exemplars), -1) != PADDING
 
@@ -71,7 +83,8 @@ def _scored(
             "split": np.where(split == TEST, "test", "validation"),
             "fold": np.where(split == TEST, model.best_fold, split),
             **{name: described[name] for name in described.column_names[:-1]},
-            "probability": expit(np.concatenate([logit for logit, _ in scores])),
+            # In float32, the probabilities of confident answers would tie, and give another AUC.
+            "probability": expit(np.concatenate([logit for logit, _ in scores], dtype=float)),
             "attention": pa.concat_arrays(attention),
             "exemplar_id": described["exemplar_id"],
         }

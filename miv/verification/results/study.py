@@ -9,7 +9,7 @@ import pandas as pd
 
 from miv.settings import HeadSettings
 from miv.verification.design.design import Design
-from miv.verification.results.metrics import Bootstrap, accuracy, auc, mean_and_sd
+from miv.verification.results.metrics import Matching, accuracy, auc, mean_and_sd
 from storage.workspace.fits import FitScores
 from storage.workspace.splits import TEST
 
@@ -47,10 +47,7 @@ class Results:
     def __init__(self, design: Design, frames: pd.DataFrame, models: Sequence[Model]) -> None:
         self.design, self.frames, self.models = design, frames, models
         self.test = design.exemplars(TEST)
-        self.within_patient = self.test.within_patient.repeat(2)
-        """(exemplar,): test negatives from the query's patient, and their paired positives."""
-        patients = frames["patient_id"].to_numpy()[self.test.query].repeat(2)
-        self.bootstrap = Bootstrap(patients, self.test.labels, design.seed)
+        self.matching = Matching.of(self.test, frames["patient_id"].to_numpy())
 
     @cached_property
     def headline(self) -> Model:
@@ -65,6 +62,10 @@ class Results:
         """Return the mean and SD of the validation AUC over folds."""
         return mean_and_sd([auc(*scored) for scored in self._validation(model)])
 
+    def validation_accuracy(self, model: Model) -> tuple[float, float]:
+        """Return the mean and SD of the validation accuracy over folds."""
+        return mean_and_sd([accuracy(*scored) for scored in self._validation(model)])
+
     @cached_property
     def table(self) -> pd.DataFrame:
         """The contents of results.csv, with one row per model."""
@@ -74,9 +75,10 @@ class Results:
         return [(self.design.exemplars(f).labels, fit.val_logit) for f, fit in model.fits.items()]
 
     def _row(self, model: Model) -> dict[str, object]:
-        labels, logit, within = self.test.labels, model.best_fit.test_logit, self.within_patient
-        val_accuracy = mean_and_sd([accuracy(*scored) for scored in self._validation(model)])
-        val_auc, test_auc = self.validation_auc(model), self.bootstrap.auc(logit)
+        labels, logit = self.test.labels, model.best_fit.test_logit
+        within = self.matching.within_patient
+        val_accuracy = self.validation_accuracy(model)
+        val_auc, test_auc = self.validation_auc(model), self.matching.auc(logit).interval
         return {
             "features": model.features,
             "pooling": model.head.name,

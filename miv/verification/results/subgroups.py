@@ -1,53 +1,54 @@
-"""A study's test figures with intervals, in subgroups, and against another study's."""
+"""A model's test figures in subgroups of the cohort, and against another model's."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
-from scipy import stats
-from scipy.special import expit
+from scipy.special import logit
 
-from miv.verification.results.metrics import Interval, weighted_auc
-from miv.verification.results.study import Results
-from miv.verification.results.tallies import ratios
+from miv.verification.results.intervals import Jackknife, Replicates
+from miv.verification.results.metrics import Matching
+from miv.verification.results.tallies import RATIOS, counting_figures, lenders_of
 from storage.errors import InputError
 from storage.tables.columns import KEYS, natural_order, own_columns, typed
 from storage.tables.spreadsheets import named_in
 
 ALL, MISSING = "all", "(missing)"
-_RESAMPLES = 2000
 _MOST_VALUES, _BINS, _MOST_SUBGROUPS = 5, 3, 50
 
 
 class Tested(NamedTuple):
-    """What a study's chosen model did on the test set."""
+    """What a model did on the test set."""
 
     exemplars: pd.DataFrame
-    """The query's keys, label and probability of each test exemplar."""
+    """Its rows of predictions.parquet, in which each positive is followed by its negative."""
     tallies: pd.DataFrame | None
-    """Each patient's part in the counting figures, by patient id."""
+    """The rows of counting.parquet, if the model is its study's matcher."""
 
-    @classmethod
-    def of(cls, results: Results, tallies: pd.DataFrame) -> "Tested":
-        queries = results.frames[KEYS].iloc[results.test.query.repeat(2)]
-        probability = expit(results.headline.best_fit.test_logit)
-        return cls(queries.assign(label=results.test.labels, probability=probability), tallies)
+    @property
+    def patients(self) -> set[str]:
+        """Everyone whom its exemplars and examinations show."""
+        shown = {*self.exemplars["patient_id"], *self.exemplars["bag_patient_id"].explode()}
+        if self.tallies is None:
+            return shown
+        return shown.union(self.tallies.index, *lenders_of(self.tallies))
 
     def figures(
-        self, patients: pd.Index, weights: np.ndarray, rows: pd.MultiIndex
-    ) -> dict[str, np.ndarray]:
-        """Return the figures on queries among `rows`, for weights: (resample, patient)."""
-        own = self.exemplars[pd.MultiIndex.from_frame(self.exemplars[KEYS]).isin(rows)]
-        each = weights[:, patients.get_indexer(own["patient_id"])]
-        labels, probability = own["label"].to_numpy(bool), own["probability"].to_numpy()
-        with np.errstate(invalid="ignore"):
-            accuracy = each @ ((probability >= 0.5) == labels) / each.sum(1)
-        figures = {"accuracy": accuracy, "auc": weighted_auc(labels, probability, each)}
-        if self.tallies is None:
-            return figures
-        return figures | ratios(self.tallies.reindex(patients, fill_value=0), weights)
+        self, parts: Sequence[pd.DataFrame], everyone: set[str]
+    ) -> Iterator[dict[str, Replicates]]:
+        """Yield each part's figures: on the queries among its rows, and on its patients."""
+        own, tallies = self.exemplars, self.tallies
+        matching = Matching(
+            own["label"].to_numpy(bool),
+            (own["kind"].to_numpy()[1::2] == "within_patient").repeat(2),
+            Jackknife(own["patient_id"].tolist(), own["bag_patient_id"], everyone),
+        )
+        queries, scores = pd.MultiIndex.from_frame(own[KEYS]), logit(own["probability"].to_numpy())
+        for rows in parts:
+            found = matching.figures(scores, queries.isin(pd.MultiIndex.from_frame(rows[KEYS])))
+            if tallies is not None:
+                found |= counting_figures(tallies, tallies.index.isin(rows["patient_id"]), everyone)
+            yield found
 
 
 def subgroups_of(frames: pd.DataFrame, column: str) -> pd.Series:
@@ -77,74 +78,43 @@ def subgroups_of(frames: pd.DataFrame, column: str) -> pd.Series:
     return groups.rename(actual)
 
 
-def resampled(
-    studies: Sequence[Tested], frames: pd.DataFrame, subgroups: pd.Series | None, resamples: int
-) -> Iterator[tuple[str, str, int, list[np.ndarray]]]:
-    """Yield a subgroup, a figure, the patients, and each study's values: its own, then resamples.
-
-    `frames` are the test patients' rows. All studies get the same resamples of the patients. An
-    examination holds all of a patient's polyps, so counting figures need subgroups of patients.
-    """
-    parts = [(ALL, frames, True)]
-    if subgroups is not None:
-        groups = subgroups[frames.index]
-        of_patients = groups.groupby(frames["patient_id"]).nunique().max() == 1
-        parts += [
-            (f"{groups.name} = {name}", own, of_patients)
-            for name, own in frames.groupby(groups, observed=True)
-        ]
-    for name, own, can_count in parts:
-        patients = pd.Index(sorted(own["patient_id"].unique()))
-        even = np.full(len(patients), 1 / len(patients))
-        drawn = np.random.default_rng(0).multinomial(len(patients), even, resamples)
-        weights, rows = (
-            np.vstack([np.ones(len(patients)), drawn]),
-            pd.MultiIndex.from_frame(own[KEYS]),
-        )
-        found = [
-            (s if can_count else s._replace(tallies=None)).figures(patients, weights, rows)
-            for s in studies
-        ]
-        for figure in (figure for figure in found[0] if all(figure in one for one in found)):
-            yield name, figure, len(patients), [one[figure] for one in found]
-
-
-def interval(values: np.ndarray, patients: int) -> Interval:
-    """Return the first value, and a 95% interval from the rest.
-
-    A bootstrap's percentiles are too narrow for few patients, so they are widened as Student's t
-    would be (the expanded percentile interval; Hesterberg, 2015).
-    """
-    drawn = values[1:][np.isfinite(values[1:])]
-    if patients < 2 or not len(drawn):
-        return Interval(float(values[0]), math.nan, math.nan)
-    tail = stats.norm.cdf(math.sqrt(patients / (patients - 1)) * stats.t.ppf(0.025, patients - 1))
-    return Interval(float(values[0]), *np.quantile(drawn, [tail, 1 - tail]).tolist())
-
-
-def figures_table(study: Tested, frames: pd.DataFrame, subgroups: pd.Series | None) -> pd.DataFrame:
-    """Return `subgroup, figure, patients, value, low, high`."""
+def figures_table(model: Tested, frames: pd.DataFrame, subgroups: pd.Series | None) -> pd.DataFrame:
+    """Return subgroups.csv. `frames` are the test patients' rows."""
     rows = [
-        (name, figure, patients, *interval(own, patients))
-        for name, figure, patients, (own,) in resampled([study], frames, subgroups, _RESAMPLES)
+        {"subgroup": name, "figure": figure} | own.interval._asdict()
+        for name, figure, (own,) in _figures([model], frames, subgroups)
     ]
-    return pd.DataFrame(rows, columns=["subgroup", "figure", "patients", *Interval._fields])
+    return pd.DataFrame(rows)[["subgroup", "figure", "patients", "value", "low", "high"]]
 
 
 def comparison_table(
-    a: Tested,
-    b: Tested,
-    frames: pd.DataFrame,
-    subgroups: pd.Series | None,
-    *,
-    resamples: int = _RESAMPLES,
+    a: Tested, b: Tested, frames: pd.DataFrame, subgroups: pd.Series | None
 ) -> pd.DataFrame:
-    """Return each figure of both studies, and b's minus a's with its paired interval."""
-    rows = [
-        (name, figure, patients, first[0], second[0], *interval(second - first, patients))
-        for name, figure, patients, (first, second) in resampled(
-            [a, b], frames, subgroups, resamples
-        )
-    ]
+    """Return each figure of both models, and b's minus a's with its paired interval."""
+    rows = []
+    for name, figure, (first, second) in _figures([a, b], frames, subgroups):
+        *difference, patients = (second - first).interval
+        rows.append((name, figure, patients, first.value, second.value, *difference))
     columns = "subgroup figure patients a b difference low high"
     return pd.DataFrame(rows, columns=columns.split())
+
+
+def _figures(
+    models: Sequence[Tested], frames: pd.DataFrame, subgroups: pd.Series | None
+) -> Iterator[tuple[str, str, list[Replicates]]]:
+    """Yield a subgroup, a figure, and each model's values, for the figures that all models have.
+
+    An examination holds all of a patient's polyps, so counting figures need subgroups of patients.
+    """
+    parts, of_patients = {ALL: frames}, True
+    if subgroups is not None:
+        groups = subgroups[frames.index]
+        of_patients = groups.groupby(frames["patient_id"]).nunique().max() == 1
+        parts |= {f"{groups.name} = {n}": own for n, own in frames.groupby(groups, observed=True)}
+    everyone = set[str]().union(*(model.patients for model in models))
+    each = (model.figures(list(parts.values()), everyone) for model in models)
+    for name, *found in zip(parts, *each, strict=True):
+        for figure in found[0]:
+            is_given = name == ALL or of_patients or figure not in RATIOS
+            if is_given and all(figure in own for own in found):
+                yield name, figure, [own[figure] for own in found]

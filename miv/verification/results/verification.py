@@ -9,7 +9,8 @@ from miv.verification.design.exemplars import Polyps, draw_exemplars
 from miv.verification.heads.interface import Head
 from miv.verification.heads.platt import PlattScaling
 from miv.verification.heads.scoring import score_exemplars
-from miv.verification.results.metrics import Bootstrap, Interval
+from miv.verification.results.intervals import Interval
+from miv.verification.results.metrics import Matching
 from miv.verification.results.study import Model
 
 
@@ -22,14 +23,8 @@ def verification_figures(
     scores = score_exemplars(head, embeddings, exemplars).logit
     patient = np.zeros(len(embeddings), dtype=int)
     patient[polyps.rows] = polyps.patient.repeat(polyps.length)
-    bootstrap = Bootstrap(patient[exemplars.query].repeat(2), exemplars.labels, seed)
-    within = exemplars.within_patient.repeat(2)
-    return {
-        "accuracy": bootstrap.accuracy(scaling(scores) - 0.5),
-        "auc": bootstrap.auc(scores),
-        "auc_within_patient": bootstrap.auc(scores, within),
-        "auc_cross_patient": bootstrap.auc(scores, ~within),
-    }
+    figures = Matching.of(exemplars, patient).figures(scaling.slope * scores + scaling.intercept)
+    return {name: own.interval for name, own in figures.items()}
 
 
 def out_of_fold_scaling(design: Design, model: Model) -> PlattScaling:

@@ -1,5 +1,8 @@
 """The shipped `best` preset, at a small size, and its matcher at another site."""
 
+import base64
+import io
+
 import av
 import numpy as np
 import pandas as pd
@@ -16,6 +19,7 @@ from storage.errors import InputError
 from storage.store.feature_store import FeatureStore
 from storage.tables.frame_table import read_detections
 from storage.tables.spreadsheets import read_table
+from tests.flows.reports import Study
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +71,14 @@ def test_best_goes_through_the_store_the_report_and_the_matcher(best, detections
     assert not loaded.identify(detections).counts["unfamiliar"].any()
     query, *bag = read_detections(detections).frames["path"]
     assert loaded.verify(query, [query]).probability > loaded.verify(query, bag[-1:]).probability
+
+
+def test_the_report_says_what_its_tables_say_and_draws_the_boxes(best, page):
+    Study(best.matcher.parent, page).check()
+    assert "attention" not in page.inner_text("#examples")
+    for source in page.locator(".example img").evaluate_all("(all) => all.map((one) => one.src)"):
+        pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(source.split(",")[1]))), int)
+        assert (pixels[..., 2] - pixels[..., 0] > 150).any()  # Only an outline is so blue.
 
 
 def test_every_box_comes_back_with_its_detection_and_group(miv, best, boxes, tmp_path):

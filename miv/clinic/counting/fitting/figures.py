@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from miv.clinic.counting.fitting.examples import Trial
+from miv.clinic.counting.fitting.examples import Examples, Trial
 from miv.clinic.counting.grouper import Count, Grouper
 from miv.simulation.recordings import FALSE
 from miv.verification.results.metrics import auc
-from miv.verification.results.tallies import ratios
+from miv.verification.results.tallies import IS_REAL, LENDERS, Examined, ratios
 
 
 class Scores(NamedTuple):
@@ -80,6 +80,38 @@ def tally(count: Count, polyp: np.ndarray) -> dict[str, float]:
 
 def score(runs: Iterable[tuple[Grouper, Sequence[Trial]]], share: float) -> Scores:
     """Count each grouper's trials at the threshold for `share`."""
+    examinations, pair_auc = _count(runs, share)
+    # A patient counts once, however often they were simulated.
+    return Scores(examinations.groupby("patient").mean(), pair_auc)
+
+
+def examine(
+    runs: Sequence[tuple[Grouper, Sequence[Trial]]],
+    share: float,
+    examples: Examples,
+    ids: pd.Series,
+) -> Examined:
+    """Like `score`, but keep the trials apart, and note whose polyps each has borrowed.
+
+    `ids` is the column `patient_id` that the examples' patients were numbered from.
+    """
+    examinations, pair_auc = _count(runs, share)
+    names, trials = np.asarray(ids.unique()), [trial for _, own in runs for trial in own]
+    lenders = [
+        names[
+            np.setdiff1d(examples.patient[recording.rows[recording.polyp != FALSE]], own)
+        ].tolist()
+        for recording, own in ((trial.recording, trial.patient) for trial in trials)
+    ]
+    examinations.index = pd.Index(names[examinations.pop("patient")], name="patient_id")
+    is_real = [trial.is_real for trial in trials]
+    return Examined(examinations.assign(**{LENDERS: lenders, IS_REAL: is_real}), pair_auc)
+
+
+def _count(
+    runs: Iterable[tuple[Grouper, Sequence[Trial]]], share: float
+) -> tuple[pd.DataFrame, float]:
+    """Return each trial's tallies and patient, and the AUC over all pairs of detections."""
     rows, same, probability = [], [np.empty(0, bool)], [np.empty(0)]
     for grouper, trials in runs:
         for trial in trials:
@@ -90,8 +122,5 @@ def score(runs: Iterable[tuple[Grouper, Sequence[Trial]]], share: float) -> Scor
             known = (a != FALSE) & (b != FALSE) & ~count.detections.apart
             same.append((a == b)[known])
             probability.append(count.detections.probability[known])
-    # A patient counts once, however often they were simulated.
-    tallies = pd.DataFrame(rows).astype(float).groupby("patient").mean()
-    return Scores(
-        tallies.set_axis(tallies.index.astype(int)), auc(*map(np.concatenate, (same, probability)))
-    )
+    examinations = pd.DataFrame(rows).astype(float).astype({"patient": int})
+    return examinations, auc(*map(np.concatenate, (same, probability)))

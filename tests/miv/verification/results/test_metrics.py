@@ -1,14 +1,13 @@
 import math
 
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from miv.verification.design.exemplars import PADDING, Exemplars
 from miv.verification.results.controls import CONTROLS
-from miv.verification.results.metrics import Bootstrap, auc, weighted_auc
+from miv.verification.results.metrics import auc, weighted_auc
 
 
 @given(st.integers(0, 999))
@@ -27,26 +26,6 @@ def test_what_the_data_cannot_define_is_missing():
     labels, scores = np.array([True, False]), np.array([1.0, -1.0])
     assert math.isnan(auc(labels[:1], scores[:1]))
     assert math.isnan(auc(labels[:0], scores[:0]))
-    one_patient = Bootstrap(np.array(["a", "a"]), labels, 0).auc(scores)
-    assert one_patient.value == 1
-    assert math.isnan(one_patient.low)
-
-
-def test_the_bootstrap_resamples_patients_not_exemplars():
-    labels, right = np.arange(400) % 2 == 0, np.arange(400) < 200
-    logit = np.where(labels == right, 1.0, -1.0)
-    by_exemplar = Bootstrap(np.arange(400), labels, 0).accuracy(logit)
-    by_patient = Bootstrap(np.arange(400) // 40, labels, 0).accuracy(logit)
-    assert by_exemplar == pytest.approx((0.5, 0.451, 0.549), abs=0.01)  # ± 1.96 √(0.25 / 400)
-    assert by_patient == pytest.approx((0.5, 0.2, 0.8), abs=0.01)
-
-
-def test_differences_are_paired():
-    rng, labels = np.random.default_rng(0), np.arange(200) % 2 == 0
-    scores = rng.normal(size=200) + labels
-    bootstrap = Bootstrap(np.arange(200) // 4, labels, 0)
-    assert bootstrap.auc_difference(scores, 2 * scores) == (0, 0, 0)
-    assert bootstrap.auc_difference(scores + 0.2 * labels, scores).excludes_zero
 
 
 def test_the_controls_give_scores_worked_out_by_hand():

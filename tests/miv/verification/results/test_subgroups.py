@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 from miv.verification.results.subgroups import Tested as Study
 from miv.verification.results.subgroups import comparison_table, figures_table, subgroups_of
-from miv.verification.results.tallies import RATIOS
+from miv.verification.results.tallies import RATIOS, counting_figures
 from storage.errors import InputError
 
 PATIENTS, EACH = 25, 16
@@ -20,12 +20,17 @@ FRAMES = pd.DataFrame(
     }
 )
 LABEL = FRAMES["frame"].to_numpy() % 2 == 0
+EXEMPLARS = FRAMES.assign(
+    label=LABEL,
+    kind=np.where(LABEL, "positive", "within_patient"),
+    bag_patient_id=[[own] for own in FRAMES["patient_id"]],
+)
 
 
 def study(rng, skill, ease):
     """Each logit is right by `skill`, plus the patient's `ease`, plus noise."""
     logit = (2 * LABEL - 1) * (skill + ease.repeat(EACH)) + rng.normal(size=len(LABEL))
-    return Study(FRAMES.assign(label=LABEL, probability=expit(logit)), None)
+    return Study(EXEMPLARS.assign(probability=expit(logit)), None)
 
 
 def test_the_intervals_cover_a_known_difference_at_about_their_stated_rate():
@@ -38,31 +43,24 @@ def test_the_intervals_cover_a_known_difference_at_about_their_stated_rate():
     for _ in range(200):
         ease = rng.normal(0, 0.5, PATIENTS)
         a, b = (study(rng, skill, ease + rng.normal(0, 0.3, PATIENTS)) for skill in (0.8, 1.2))
-        table = comparison_table(a, b, FRAMES, None, resamples=400)
+        table = comparison_table(a, b, FRAMES, None)[:2]
         covered.append((table["low"] <= true) & (true <= table["high"]))
     assert table["figure"].tolist() == ["accuracy", "auc"]
     np.testing.assert_allclose(np.mean(covered, axis=0), 0.95, atol=0.035)
 
 
 def test_the_intervals_of_counting_figures_cover_a_known_difference_too():
-    rng, ids, covered = np.random.default_rng(0), FRAMES["patient_id"].unique(), []
-    blank = pd.DataFrame(1.0, ids, sorted({column for own in RATIOS.values() for column in own}))
-    exemplars = study(rng, 1, np.zeros(PATIENTS)).exemplars[::EACH]
+    rng, covered = np.random.default_rng(0), []
     for _ in range(200):
         duplicates, ease = rng.integers(5, 30, PATIENTS), rng.uniform(-0.15, 0.15, PATIENTS)
         a, b = (
-            Study(
-                exemplars,
-                blank.assign(duplicates=duplicates, found=rng.binomial(duplicates, share + ease)),
-            )
-            for share in (0.6, 0.8)
+            counting_figures(
+                pd.DataFrame({"duplicates": duplicates, "found": rng.binomial(duplicates, share)})
+            )["duplicates_found"]
+            for share in (0.6 + ease, 0.8 + ease)
         )
-        row = (
-            comparison_table(a, b, FRAMES, None, resamples=400)
-            .set_index("figure")
-            .loc["duplicates_found"]
-        )
-        covered.append(row["low"] <= 0.2 <= row["high"])
+        _, low, high, _ = (b - a).interval
+        covered.append(low <= 0.2 <= high)
     assert np.mean(covered) == pytest.approx(0.95, abs=0.035)
 
 
@@ -87,7 +85,7 @@ def test_a_subgroup_is_scored_on_its_own_queries_and_counted_only_by_whole_patie
         1.0, FRAMES["patient_id"].unique(), sorted({c for own in RATIOS.values() for c in own})
     )
     is_first = FRAMES["patient_id"].astype(int) < 10
-    tested = Study(FRAMES.assign(label=LABEL, probability=1.0 * (is_first == LABEL)), tallies)
+    tested = Study(EXEMPLARS.assign(probability=1.0 * (is_first == LABEL)), tallies)
     by_site = figures_table(tested, FRAMES, subgroups_of(FRAMES.assign(site=1 * is_first), "site"))
     accuracy = by_site.query("figure == 'accuracy'")[["subgroup", "patients", "value"]]
     assert accuracy.to_numpy().tolist() == [
