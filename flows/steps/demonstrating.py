@@ -1,28 +1,20 @@
-"""The steps of `miv demo`: generate examinations, import their boxes, and check the counts."""
+"""The steps of `miv demo`: generate examinations and a cohort, and check the counts."""
 
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
-from flows.runtime.progress import tell
-from flows.steps.importing.boxes import import_boxes
-from miv.simulation.generated.recordings import WrittenVideo, write_box_cohort, write_recordings
+from flows.runtime.progress import tell, warn
+from flows.steps.paging import publish_with_page
+from miv.clinic.cases.result import Result
+from miv.simulation.generated.recordings import write_box_cohort, write_recordings
 
 PRESET = "best"
 _COHORT = (1, 2, 2, 3, 2, 2, 2, 3, 1, 2, 2, 2, 2, 2, 2, 4)  # Polyps of each patient.
 _NEW_PATIENTS = (4, 1, 2, 0)
 _ALARMS = 20  # Of each new patient.
-
-
-@dataclass(frozen=True)
-class Examinations:
-    """New patients' recordings, the table of their imported boxes, and the table of the truth."""
-
-    recordings: list[WrittenVideo]
-    boxes: Path
-    truth: Path
+_TRUTH = "truth.csv"
 
 
 def draw_cohort(root: Path) -> Path:
@@ -31,27 +23,27 @@ def draw_cohort(root: Path) -> Path:
     return write_box_cohort(root / "synthetic-cohort", polyps_per_patient=_COHORT)
 
 
-def examine_new_patients(root: Path) -> Examinations:
-    """Write new patients' videos and YOLO labels, and import them as `miv import boxes` does."""
-    tell(f"Generating two cameras' videos and YOLO labels of {len(_NEW_PATIENTS)} new patients.")
-    folder = root / "synthetic-recordings"
-    recordings = write_recordings(folder, polyps_per_patient=_NEW_PATIENTS, alarms=_ALARMS)
-    boxes = folder / "boxes.csv"
-    for recording in recordings:
-        import_boxes(
-            recording.labels,
-            recording=recording.video,
-            patient=recording.patient_id,
-            camera=recording.camera,
-            out=boxes,
-        )
-    return Examinations(recordings, boxes, folder / "truth.csv")
+def fill_inbox(root: Path) -> Path:
+    """Write new patients' videos and YOLO labels, unless an earlier demo has. Return the inbox."""
+    inbox = root / "synthetic-recordings"
+    if not (inbox / _TRUTH).exists():  # It is written last.
+        tell(f"Generating two cameras' videos and YOLO labels of {len(_NEW_PATIENTS)} patients.")
+        write_recordings(inbox, polyps_per_patient=_NEW_PATIENTS, alarms=_ALARMS)
+    return inbox
 
 
-def counts_beside_truth(result: Path, truth: Path) -> pd.DataFrame:
+def write_page(result: Path) -> None:
+    """Write the result's `review.html`, which `intake` does not."""
+    for fault in publish_with_page(Result.open(result, tell=tell)):
+        warn(fault)
+
+
+def counts_beside_truth(result: Path, inbox: Path) -> pd.DataFrame:
     """Return each patient's boxes, groups and polyps, beside the true numbers."""
     counts = pd.read_csv(result / "counts.csv", index_col="patient_id")
-    true = pd.read_csv(truth).groupby("patient_id")["polyp"].agg(["size", "count", "nunique"])
+    true = (
+        pd.read_csv(inbox / _TRUTH).groupby("patient_id")["polyp"].agg(["size", "count", "nunique"])
+    )
     true = true.reindex(counts.index, fill_value=0)
     columns = {
         "boxes": true["size"],
@@ -64,16 +56,14 @@ def counts_beside_truth(result: Path, truth: Path) -> pd.DataFrame:
 
 
 def equivalent_commands(
-    root: Path, *, cohort: Path, new: Examinations, study: Path, result: Path
+    root: Path, *, cohort: Path, inbox: Path, study: Path, result: Path
 ) -> list[str]:
-    """Return the shell commands that repeat the demo's work on its files."""
-    commands: list[tuple[str | Path, ...]] = []
-    for each in new.recordings:
-        source = (each.labels, "--recording", each.video)
-        whose = ("--patient", each.patient_id, "--camera", each.camera)
-        commands.append(("import", "boxes", *source, *whose, "--out", new.boxes))
-    commands.append(("identify", new.boxes, "--out", result))
-    commands.append(("run", cohort, "--preset", PRESET, "--workspace", root, "--name", study.name))
+    """Return the shell commands that repeat the demo's work on its files, and open its review."""
+    commands: list[tuple[str | Path, ...]] = [
+        ("run", cohort, "--preset", PRESET, "--workspace", root, "--name", study.name),
+        ("intake", inbox, "--out", result),
+        ("review", result),
+    ]
 
     def word(part: str | Path) -> str:
         return part if isinstance(part, str) else part.relative_to(root).as_posix()

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from flows.cli import options, terminal
+from flows.runtime.progress import on_terminal
 from flows.runtime.server.named import named_server
 
 
@@ -65,7 +66,10 @@ def intake(
         from flows.intake import intake
 
         intake(str(request.inbox), str(request.out), **given)
-    elif (report := take_in(request)).counted:
+    else:
+        with on_terminal():
+            report = take_in(request)
+    if report and report.counted:
         terminal.show_table(report.counts(request.out))
     terminal.show_files(Counts=request.out / "counts.csv")
     terminal.say(f"Review:  {shlex.join(['miv', 'review', str(request.out)])}")

@@ -27,6 +27,8 @@ class Imported(NamedTuple):
     warnings: list[str]
     sheet: Path | None
     """The contact sheet, unless nothing was flagged."""
+    has_others: bool
+    """Whether the source also has frames of other recordings."""
 
 
 def import_boxes(
@@ -76,6 +78,7 @@ def import_recording(source: Path, slot: Slot, table: Path, options: ImportOptio
         [*placement.notes, *_notes(placement, written)],
         [*placement.warnings, *written.warnings],
         sheet if placement.boxes else None,
+        placement.has_others,
     )
 
 

@@ -12,6 +12,7 @@ from miv.clinic.cases.case import CASE, Case, key_of
 from miv.clinic.cases.flags import Flags
 from storage.errors import InputError
 from storage.files.identity import fingerprint
+from storage.importers.inbox.contents import ctime_of
 from storage.importers.inbox.exam_file import ExamFile
 from storage.importers.inbox.samples import Sampled
 from storage.tables.examinations import Heading
@@ -24,11 +25,11 @@ _FOLLOW_UP = (
 
 
 class RivalError(InputError):
-    """A folder is refused because of something else, and may succeed once that is gone."""
+    """A folder is refused because of something else, and may succeed once that changes."""
 
     def __init__(self, message: str, rivals: Iterable[Path] = ()) -> None:
         super().__init__(message)
-        self.rivals = tuple(map(str, rivals))
+        self.rivals = {str(path): ctime_of(path) for path in rivals}
 
 
 class Held(NamedTuple):

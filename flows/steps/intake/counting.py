@@ -9,8 +9,8 @@ from miv.clinic.cases.arrivals import Routine, write_routine
 from miv.clinic.cases.case import Case
 from miv.clinic.cases.flags import Flags
 from miv.clinic.cases.result import Result
-from storage.errors import InputError, UnreachableError
-from storage.wording import examinations, plural
+from storage.errors import DamagedError, InputError, UnreachableError
+from storage.wording import plural
 
 _BATCH = 20  # Publishing takes longer than counting from stored embeddings does.
 
@@ -27,39 +27,39 @@ class Counting:
         """Raise now if they cannot be had, and not after a long import."""
         _ = self._parts.weights
 
-    def count(self, flags: Flags, *, earlier: Sequence[Case] = ()) -> Case:
-        """Count and store one examination. The `earlier` cases may hold its embeddings."""
+    def count(self, each: Sequence[Flags], *, earlier: Sequence[Case] = ()) -> list[Case]:
+        """Count and store examinations. The `earlier` cases may hold their embeddings."""
         self._parts.cache.take_over(case.folder for case in earlier)
-        [case], warnings = count_into(
-            self.result, [flags], self._parts, self._share, self.routine.rule
-        )
+        cases, warnings = count_into(self.result, each, self._parts, self._share, self.routine.rule)
         for warning in warnings:
             warn(warning)
-        return case
+        return cases
 
     def count_outdated(self) -> None:
         """Count a batch of the outdated examinations again, and publish them."""
         keys, rest = self.routine.outdated[:_BATCH], self.routine.outdated[_BATCH:]
         tell(f"{plural(len(keys + rest), 'examination')} to count with the new settings.")
         cases = [case for case in self.result.cases() if case.key in keys and case.record.is_listed]
-        if cases:
-            self.fetch_weights()
-        lost = []
-        for case in cases:
-            try:
-                self.count(case.flags())
-            except UnreachableError:
-                raise
-            except InputError as error:
-                if isinstance(error.__cause__, OSError):  # The result cannot be written.
-                    raise
-                lost.append((case.heading, error))
-        if lost:
-            warn(
-                f"The groups stay as they were in {examinations([one for one, _ in lost])}, whose "
-                f"frames this matcher must encode anew. {lost[0][1]} They are counted again when "
-                "their folders come back to the inbox under a new name."
-            )
+        if cases and self._fault(cases):
+            for case in cases:
+                if fault := self._fault([case]):
+                    warn(
+                        f"Patient {case.heading} keeps the earlier groups, since this matcher "
+                        f"must encode the frames anew. {fault} To count it again, put its folder "
+                        "back in the inbox under another name."
+                    )
         self.result.publish()
         self.routine = self.routine.model_copy(update={"outdated": rest})
         write_routine(self.result.folder, self.routine)
+
+    def _fault(self, cases: Sequence[Case]) -> str:
+        """Count stored examinations, or return why their frames cannot be read."""
+        try:
+            self.count([case.flags() for case in cases])
+        except InputError as error:
+            is_unsaved = isinstance(error.__cause__, OSError)
+            if is_unsaved or isinstance(error, UnreachableError | DamagedError):
+                raise
+            self.fetch_weights()
+            return str(error)
+        return ""

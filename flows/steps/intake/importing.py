@@ -1,7 +1,6 @@
 """Import and check the boxes in one examination's folder."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -19,9 +18,19 @@ from storage.tables.examinations import Heading
 from storage.tables.frame_table import read_detections
 from storage.tables.spreadsheets import read_table, write_table
 from storage.wording import some
+from storage.workspace.outputs import SCRATCH
 
-_OPTION = "--(class|frame-numbers|vid-stride|min-confidence|coco-images)"
-_FLAG = "--(exact-ids|skip-unreadable)"
+_REWORDINGS = {
+    rf"(?m)/.*/{re.escape(SCRATCH)}/boxes\.csv(, line \d+)?: ": "",
+    "Pass (the same )?(?=--)": r"In exam.yaml, set \1",
+    "pass (the same )?(?=--)": r"in exam.yaml set \1",
+    "Give --recording": "Make the recording",
+    "give --recording": "make the recording",
+    "--recording": "the recording",
+    "--(exact|skip)-(ids|unreadable)": r"`\1_\2: yes`",
+    r"--(frame|vid|min|coco)-(numbers|stride|confidence|images)": r"`\1_\2`",
+    "--class": "`class`",
+}
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,11 @@ def import_folder(
         done = import_recording(source, slot, table, stated.options(camera, folder))
         notes += [f"{recording.name}: {done.summary}", *done.notes]
         cautions += done.warnings
+        if done.has_others and sum(pair.source == source for pair in layout.pairs) == 1:
+            cautions.append(
+                f"{source} also has boxes of another recording than {recording}, which are left "
+                "out. Check that no recording is missing."
+            )
         if done.sheet:
             name = re.sub(r"\W+", "-", recording.stem)[:40]
             sheets[f"{number}-{name}.png"] = done.sheet.read_bytes()
@@ -65,9 +79,9 @@ def import_folder(
     # The ids are checked already, and against those of the result too.
     checked = read_detections(table, exact_ids=True).hashed(skip_unreadable=stated.skip_unreadable)
     [flags] = flags_in(checked)
-    cautions += (re.sub(rf"{re.escape(str(table))}(, line \d+)?: ", "", n) for n in checked.notices)
+    cautions += checked.notices
     # A finding is read far from the inbox, and stays right when the folder moves.
-    short = (text.replace(f"{folder}/", "") for text in dict.fromkeys(cautions))
+    short = (for_inbox(text).replace(f"{folder}/", "") for text in dict.fromkeys(cautions))
     return Delivery(replace(flags, cautions=tuple(short)), sheets, list(dict.fromkeys(notes)))
 
 
@@ -77,25 +91,16 @@ def relocated(flags: Flags, old: str, new: Path) -> Delivery:
     def moved(cell: str) -> str:
         return f"{new}{cell.removeprefix(old)}" if cell.startswith(f"{old}/") else cell
 
-    def followed(rows: pd.DataFrame, columns: Sequence[str] = ("path", RECORDING)) -> pd.DataFrame:
-        return rows.assign(**{c: rows[c].map(moved).astype(str) for c in columns if c in rows})
+    def followed(rows: pd.DataFrame) -> pd.DataFrame:
+        columns = [column for column in ("path", RECORDING) if column in rows]
+        return rows.assign(**{column: rows[column].map(moved).astype(str) for column in columns})
 
-    return Delivery(replace(flags, rows=followed(flags.rows), listed=followed(flags.listed)))
+    flags = replace(flags, rows=followed(flags.rows), listed=followed(flags.listed))
+    return Delivery(flags, notes=[f"It was counted already, as {old}."])
 
 
 def for_inbox(message: str) -> str:
     """Reword an import's message, whose remedy is an option of `miv import boxes`."""
-
-    def key(found: re.Match[str]) -> str:
-        name = found[1].replace("-", "_")
-        return f"`{name}: yes`" if re.fullmatch(_FLAG, found[0]) else f"`{name}:`"
-
-    message = re.sub(r"\S*/\.miv-scratch/boxes\.csv(, line \d+)?: ", "", message)
-    message = re.sub(r"([Pp])ass(?= (the same )?--)", lambda m: _IN_FILE[m[1]], message)
-    message = re.sub("Give --recording", "Make the recording", message)
-    message = message.replace("give --recording", "make the recording")
-    message = message.replace("--recording", "the recording")
-    return re.sub(_FLAG, key, re.sub(_OPTION, key, message))
-
-
-_IN_FILE = {"P": "In exam.yaml, set", "p": "in exam.yaml set"}
+    for pattern, wording in _REWORDINGS.items():
+        message = re.sub(pattern, wording, message)
+    return message

@@ -21,7 +21,7 @@ from miv.clinic.cases.arrivals import (
 )
 from miv.clinic.cases.case import Case
 from miv.clinic.cases.result import Result
-from storage.errors import InputError
+from storage.errors import DamagedError, InputError
 from storage.files.atomic import write_file
 from storage.files.identity import fingerprint
 from storage.importers.inbox.contents import Contents, read_all_files
@@ -67,13 +67,13 @@ class Reception:
         cases = self.result.cases()
         try:
             taken, layout, stated, receipt = self._identify(cases)
-        except (InputError, OSError) as error:
+        except Exception as error:  # noqa: BLE001  As below.
             return self._fail(error)
         counting().fetch_weights()
         with scratch_folder(self.result.folder) as scratch:
             try:
                 delivery = self._import(taken, layout, stated, scratch)
-            except (InputError, OSError) as error:
+            except Exception as error:  # noqa: BLE001  No folder may hold up all later ones.
                 return self._fail(error)
         if self._has_changed():
             return None
@@ -85,7 +85,7 @@ class Reception:
             raise
 
     def _identify(self, cases: list[Case]) -> tuple[Claim, Layout, ExamFile, Receipt]:
-        contents, own = self.due.contents, read_exam_file(self.folder)
+        (contents, before, _), own = self.due, read_exam_file(self.folder)
         self.heading = Heading(own.patient_id or self.heading.patient_id, own.exam_id)
         if contents.temporary:
             raise InputError(
@@ -96,22 +96,19 @@ class Reception:
         recordings = [pair.recording for pair in layout.pairs]
         taken = claim(self.folder, recordings, own.over(self.defaults), cases)
         self.heading = taken.heading
-        first = taken.same.receipt.defaults if taken.same and taken.same.receipt else self.defaults
+        earlier, has_failed = taken.same and taken.same.receipt, before and before.fault
+        defaults = earlier.defaults if earlier and not has_failed else self.defaults
         samples = tuple(sample for path in recordings for sample in samples_of(path))
         receipt = Receipt(
-            folder=str(self.folder), stamp=contents.stamp, samples=samples, defaults=first
+            folder=str(self.folder), stamp=contents.stamp, samples=samples, defaults=defaults
         )
-        return taken, layout, own.over(self.defaults if self._has_failed else first), receipt
-
-    @property
-    def _has_failed(self) -> bool:
-        return bool(self.due.before and self.due.before.fault)
+        return taken, layout, own.over(defaults), receipt
 
     def _import(self, taken: Claim, layout: Layout, stated: ExamFile, scratch: Path) -> Delivery:
+        terminal.print(f"Taking in {self.folder}")
         same = taken.same
         if same and same.receipt and same.receipt.stamp == self.due.contents.stamp:
             return relocated(same.case.flags(), same.receipt.folder, self.folder)
-        terminal.print(f"Importing {self.folder}")
         delivery = import_folder(self.folder, taken.heading, layout, stated, scratch)
         taken.check_boxes(flags := delivery.flags, stated)
         twin = [_TWIN] if taken.has_twin else []
@@ -124,7 +121,7 @@ class Reception:
         same, flags = taken.same, delivery.flags
         for note in delivery.notes:
             terminal.print(f"  {note}")
-        case = counting.count(flags, earlier=[same.case] if same else [])
+        [case] = counting.count([flags], earlier=[same.case] if same else [])
         former = same.case if same and same.case.key != case.key else None
         if former:
             self.result.take_out([former.key])
@@ -143,7 +140,7 @@ class Reception:
         self._record(large=self.due.contents.large)
         return case
 
-    def _fail(self, error: InputError | OSError) -> Arrival | None:
+    def _fail(self, error: Exception) -> Arrival | None:
         """Find out whose fault an error is. An importer words a file it cannot read as damaged."""
         if self._has_changed():
             return None
@@ -154,8 +151,10 @@ class Reception:
         except OSError as cause:
             is_passing = not isinstance(cause, PermissionError)
             return self._record(fault=unreadable(cause), is_passing=is_passing)
-        if isinstance(error, OSError):
+        if isinstance(error, OSError | DamagedError | MemoryError):
             raise error
+        if not isinstance(error, InputError):
+            return self._record(fault=f"An unexpected error, which is worth reporting: {error!r}")
         return self._record(fault=for_inbox(str(error)))
 
     def _has_changed(self) -> bool:

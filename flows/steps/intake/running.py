@@ -57,15 +57,16 @@ class IntakeReport:
 
 def take_in(request: IntakeRequest) -> IntakeReport:
     """Count every folder that is ready or soon will be, and list the others."""
-    run, deadline = _Run(request), time.time() + 2 * request.settle
+    run, deadline, has_worked = _Run(request), time.time() + 2 * request.settle, False
     while True:
         found = survey(run.request)
         untried = [due for due in found.due if _attempt(due) not in run.tried]
         soonest = min(map(run.ready_at, untried), default=float("inf"))
-        if found.has_chores or soonest <= time.time():
+        if found.needs_counting or (found.updates and not has_worked) or soonest <= time.time():
             run.work()
+            has_worked = True
         elif soonest <= deadline:
-            terminal.print("Waiting a moment, in case a copy is still under way.")
+            tell("Waiting a moment, in case a copy is still under way.")
             time.sleep(max(0, soonest - time.time()))
         else:
             return _reported(run.report, found, untried)
@@ -145,7 +146,7 @@ class _Run:
 
 def _attempt(due: Due) -> object:
     """Return what makes a try differ from another, so that no run repeats one."""
-    rivals = due.before.rivals if due.before else ()
+    rivals = tuple(due.before.rivals.items()) if due.before else ()
     return due.contents.folder, due.contents.stamp, due.contents.changed, rivals
 
 

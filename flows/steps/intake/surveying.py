@@ -10,7 +10,8 @@ from flows.steps.intake.request import IntakeRequest
 from miv.clinic.cases.arrivals import Arrival, Routine, arrival_key, read_arrivals, read_routine
 from storage.files.identity import fingerprint
 from storage.importers.boxes.formats.parsing import entries
-from storage.importers.inbox.contents import Contents
+from storage.importers.inbox.contents import Contents, Directory, ctime_of
+from storage.wording import some
 from storage.workspace.outputs import RECORD
 
 STALLED = 3600
@@ -48,9 +49,9 @@ class Survey:
     """Records to write or remove, though nothing is to be imported."""
 
     @property
-    def has_chores(self) -> bool:
-        """Whether there is work besides the due folders."""
-        return bool(self.is_new_routine or self.routine.outdated or self.updates)
+    def needs_counting(self) -> bool:
+        """Whether the result is new, or its examinations are to be counted again."""
+        return self.is_new_routine or bool(self.routine.outdated)
 
 
 def has_work(inbox: str | Path, out: str | Path, **options: Any) -> bool:
@@ -58,7 +59,7 @@ def has_work(inbox: str | Path, out: str | Path, **options: Any) -> bool:
     found = survey(request := IntakeRequest.of(inbox, out, **options))
     # A time in the future comes from another machine's clock. The run then watches for itself.
     ages = (abs(time.time() - due.contents.changed) for due in found.due)
-    return found.has_chores or any(age >= request.settle for age in ages)
+    return found.needs_counting or bool(found.updates) or any(age >= request.settle for age in ages)
 
 
 def survey(request: IntakeRequest) -> Survey:
@@ -96,8 +97,10 @@ def unreadable(error: OSError) -> str:
 
 def _contents(folder: Path, before: Arrival | None, *, is_latest: bool) -> Contents:
     """Look at a folder. Large directories of a counted one are passed over, unless they changed."""
-    large = before.large if before and not before.fault else {}
-    return Contents.of(folder, {n: d for n, d in large.items() if d.only_images or not is_latest})
+    large = before.large if before else {}
+    known = {name: own for name, own in large.items() if own.only_images or not is_latest}
+    contents = Contents.of(folder, known)
+    return Contents.of(folder) if before and known and contents.stamp != before.stamp else contents
 
 
 def _sort(found: Survey, contents: Contents, before: Arrival | None, erased: set[str]) -> None:
@@ -109,8 +112,9 @@ def _sort(found: Survey, contents: Contents, before: Arrival | None, erased: set
     elif erased and contents.state in erased:
         found.forgotten.append(folder)
     elif contents.is_empty or (contents.temporary and time.time() - contents.changed < STALLED):
-        names = [f"{path.name} is still being copied." for path in contents.temporary]
-        found.waiting[folder] = names[0] if names else "It is empty."
+        names = some([path.name for path in contents.temporary], 3)
+        copying = f"It is still being copied, or else remove {names}."
+        found.waiting[folder] = copying if names else "It is empty."
         if before and before.fault:
             found.updates[arrival_key(folder)] = None
     elif before and is_same and not _may_succeed(before, contents, found.defaults):
@@ -129,7 +133,7 @@ def _sort_unreadable(found: Survey, folder: Path, before: Arrival | None, error:
         found.due.append(Due(Contents(folder, {}), before, error))
 
 
-def _ctimes(directories: dict[str, Any]) -> dict[str, int]:
+def _ctimes(directories: dict[str, Directory]) -> dict[str, int]:
     return {name: own.ctime for name, own in directories.items()}
 
 
@@ -139,5 +143,5 @@ def _may_succeed(failed: Arrival, contents: Contents, defaults: dict[str, Any]) 
         failed.is_passing
         or failed.changed != contents.changed  # Such as a file's permissions.
         or failed.options != fingerprint(defaults)
-        or not all(map(os.path.exists, failed.rivals))
+        or any(ctime_of(path) != ctime for path, ctime in failed.rivals.items())
     )

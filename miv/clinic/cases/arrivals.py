@@ -37,8 +37,8 @@ class Arrival(Record):
     """Why it could not be counted. Empty if it was."""
     options: str = ""
     """A hash of the options with which it failed."""
-    rivals: tuple[str, ...] = ()
-    """Paths of what stood in its way. It is tried again once any of them is gone."""
+    rivals: dict[str, int] = Field(default_factory=dict)
+    """The ctime of each file that stood in its way. It is tried again once any differs."""
     is_passing: bool = False
     """The fault lay with the disk or the network, so every run tries again."""
 

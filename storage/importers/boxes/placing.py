@@ -50,6 +50,8 @@ class Placement:
     """What was left out on purpose."""
     warnings: tuple[str, ...]
     """What may hide a polyp, and so should reach whoever answers for the examination."""
+    has_others: bool
+    """Whether the source also has frames of other recordings."""
 
 
 class _Located(NamedTuple):
@@ -89,6 +91,7 @@ def place_labels(source: Source, recording: Recording, options: ImportOptions) -
         numbering,
         (*notes, *on_classes, *on_confidence, *on_copies, *on_repeats),
         (*source.warnings, *left_out, *doubts, *_doubts_about_order(recording, chosen)),
+        has_others=bool(notes),
     )
 
 

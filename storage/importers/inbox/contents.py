@@ -90,6 +90,13 @@ class Contents:
         return {name: own for name, own in self.directories.items() if own.files > _FEW}
 
 
+def ctime_of(path: str | Path) -> int:
+    """Return when a file or a folder's list of entries last changed, or 0 if it is not there."""
+    with suppress(OSError):
+        return Path(path).stat().st_ctime_ns
+    return 0
+
+
 def exam_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if EXAM_FILE.fullmatch(path.name))
 

@@ -97,6 +97,8 @@ def read_exam_file(folder: Path) -> ExamFile:
             raise InputError(f"{path}, line {line}: {name} is set twice. Keep one.")
         if key not in ExamFile.model_fields:
             raise InputError(f"{path}, line {line}: there is no key {name!r}. {_known_keys(key)}")
+        if key == "patient_id" and not value:  # The folder's name would stand in unnoticed.
+            raise InputError(f"{path}, line {line}: {name} has no value. Give one, in quotes.")
         lines[key] = line
         values |= {key: value} if value else {}
     try:

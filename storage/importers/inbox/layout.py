@@ -3,13 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
 
 from storage.errors import InputError, refuse
 from storage.frames.images import SUFFIXES
-from storage.frames.video import looks_like_video
+from storage.frames.video import Video, looks_like_video
 from storage.importers.boxes.formats.known import FORMATS, format_of
 from storage.importers.boxes.formats.parsing import LabelFile, entries
 from storage.importers.boxes.names import folded, frame_names, is_named_after
@@ -68,7 +69,8 @@ def read_layout(folder: Path, stated: ExamFile) -> Layout:
             "it, as front.mp4 or front/. Each examination needs a folder of its own in the inbox."
         )
     cameras, boxes = _cameras(recordings), _boxes_of(recordings, sources)
-    return Layout([Pair(cameras[path], path, boxes[path]) for path in recordings], unread)
+    in_order = sorted(recordings, key=cameras.__getitem__)
+    return Layout([Pair(cameras[path][0], path, boxes[path]) for path in in_order], unread)
 
 
 def _is_gone(path: Path) -> bool:
@@ -96,9 +98,18 @@ def _has_labels(folder: Path) -> bool:
     return not _LABEL_SUFFIXES.isdisjoint(_suffixes(folder))
 
 
+def _is_video(file: Path) -> bool:
+    """Go by a usual suffix, so that a damaged video is reported. Any other file is tried."""
+    if looks_like_video(file) or file.suffix.lower() in {*_LABEL_SUFFIXES, *SUFFIXES, *ARCHIVES}:
+        return looks_like_video(file)
+    with suppress(InputError):
+        return len(Video.open(file)) > 1
+    return False
+
+
 def _recordings(found: list[Path]) -> list[Path]:
     """Return the videos and the folders of frames. An export with images may be a video's boxes."""
-    videos = [path for path in found if looks_like_video(path) and not path.is_dir()]
+    videos = [path for path in found if path.is_file() and _is_video(path)]
     folders = [
         path
         for path in found
@@ -117,7 +128,7 @@ def _holds_boxes(path: Path, recordings: Collection[Path]) -> bool:
         return is_its or (_has_labels(path) and _is_source(path))
     if not path.is_file() or path.suffix.lower() not in _LABEL_SUFFIXES:
         return False
-    if path.suffix.lower() == ".txt" and not is_its:
+    if path.suffix.lower() in (".txt", ".csv") and not is_its:
         return not is_companion(path, path.parent) and _is_source(path)
     kind = format_of(LabelFile.read(path))
     return is_its or bool(kind and not kind.has_file_per_frame)
@@ -149,10 +160,10 @@ def _boxes_of(recordings: list[Path], sources: list[Path]) -> dict[Path, Path]:
                 "Keep one, or list the others under `ignore:` in exam.yaml."
             )
     boxes = {recording: own[0] for recording, own in named.items() if recording}
-    lacking = [path for path in recordings if path not in boxes]
-    if lacking and len(spare) == 1 and _is_shared(spare[0], lacking, recordings):
-        return boxes | dict.fromkeys(lacking, spare[0])
-    boxes |= {path: path for path in lacking if path.is_dir() and _has_labels(path)}
+    for source in spare:
+        lacking = [path for path in recordings if path not in boxes]
+        boxes |= dict.fromkeys(_covered(source, lacking, is_alone=len(recordings) == 1), source)
+    boxes |= {p: p for p in recordings if p not in boxes and p.is_dir() and _has_labels(p)}
     bare = (
         f"{path} has no boxes beside it. Add them as {_stem(path)}_labels/, {_stem(path)}.json or "
         f"{_stem(path)}.txt, or an empty {_stem(path)}_labels/ if nothing was flagged. {_OR_IGNORE}"
@@ -160,30 +171,31 @@ def _boxes_of(recordings: list[Path], sources: list[Path]) -> dict[Path, Path]:
         if path not in boxes
     )
     orphans = (
-        f"{path} holds boxes, but no recording has its name. Add the recording, or name the boxes "
-        f"after it. {_OR_IGNORE}"
+        f"{path} holds boxes whose recording is not there. Add it, or name the boxes after it. "
+        f"{_OR_IGNORE}"
         for path in spare
+        if path not in boxes.values()
     )
     refuse([*bare, *orphans])
     return boxes
 
 
-def _is_shared(source: Path, lacking: list[Path], recordings: list[Path]) -> bool:
-    """Tell whether a source that is named after no recording holds the boxes of these, and no more.
+def _covered(source: Path, recordings: list[Path], *, is_alone: bool) -> list[Path]:
+    """Return the recordings of a source that is named after none, if they explain all its boxes.
 
     Ultralytics writes `labels/front_1.txt` and `labels/rear_1.txt`.
     """
-    frames = read_source(source).frames
+    frames = read_source(source).frames if recordings else []
     names = frame_names([frame.name for frame in frames if frame.labels])
-    are_theirs = [any(is_named_after(name, _stem(own)) for own in lacking) for name in names]
-    if any(are_theirs):
-        return all(are_theirs)
-    # `rear_labels` beside `front.mp4` may be waiting for its own video.
-    return (len(recordings) == 1 or not names) and not _LABELS.sub("", _name(source))
+    owners = [[own for own in recordings if is_named_after(name, _stem(own))] for name in names]
+    if any(owners):
+        return [own for own in recordings if any(own in o for o in owners)] if all(owners) else []
+    is_anyones = not _LABELS.sub("", _name(source))  # `labels` is, and `rear_labels` is not.
+    return recordings if is_anyones and (is_alone or not names) else []
 
 
-def _cameras(recordings: list[Path]) -> dict[Path, str]:
-    """Name each recording's camera. `front_1` and `front_2` are parts of one camera's."""
+def _cameras(recordings: list[Path]) -> dict[Path, tuple[str, int]]:
+    """Return each recording's camera and part. `front_1` and `front_2` are one camera's."""
     stems = {path: _stem(path) for path in recordings}
     listed = some([path.name for path in recordings])
     if len(set(map(_name, recordings))) < len(recordings):
@@ -200,10 +212,13 @@ def _cameras(recordings: list[Path]) -> dict[Path, str]:
     for path, stem in stems.items():
         if (numbered := _NUMBERED.fullmatch(stem)) and not _CAMERA.fullmatch(numbered[1]):
             series[numbered[1]][path] = int(numbered[2])
+    cameras = {path: (stem, 1) for path, stem in stems.items()}
     for start, numbers in series.items():
-        if len(numbers) > 1 or start in stems.values():
-            stems |= dict.fromkeys(numbers, _camera_of_parts(start, numbers))
-    return stems
+        numbers |= {path: min(numbers.values()) - 1 for path in stems if stems[path] == start}
+        if len(numbers) > 1:
+            camera = _camera_of_parts(start, numbers)
+            cameras |= {path: (camera, number) for path, number in numbers.items()}
+    return cameras
 
 
 def _camera_of_parts(start: str, numbers: dict[Path, int]) -> str:
@@ -213,6 +228,6 @@ def _camera_of_parts(start: str, numbers: dict[Path, int]) -> str:
             f"{where}: {listed} may be of several cameras, or parts of one recording. Name them "
             "like camera1 and camera2, or like front_part1 and front_part2, and their boxes too."
         )
-    if max(numbers.values()) - min(numbers.values()) >= len(numbers):
-        raise InputError(f"{where}: a part is missing between {listed}. Add it.")
+    if max(numbers.values()) >= len(numbers) + min(1, *numbers.values()):
+        raise InputError(f"{where} has the parts {listed}, so one is missing. Add it.")
     return part[1] or part[2] or ""

@@ -34,9 +34,11 @@ def identified(matcher, rows, folder):
 
 
 def test_the_demos_patients_are_counted_rightly_with_no_matcher_and_no_warning(miv, tmp_path):
-    new = demonstrating.examine_new_patients(tmp_path)
-    assert "Warning" not in miv("identify", new.boxes, "--out", tmp_path / "result")
-    counts = demonstrating.counts_beside_truth(tmp_path / "result", new.truth)
+    inbox = demonstrating.fill_inbox(tmp_path)
+    assert "Warning" not in miv("intake", inbox, "--out", tmp_path / "result", "--settle", 0)
+    demonstrating.write_page(tmp_path / "result")
+    assert "new-04" in (tmp_path / "result/review.html").read_text()
+    counts = demonstrating.counts_beside_truth(tmp_path / "result", inbox)
     assert counts["polyps"].tolist() == counts["true_polyps"].tolist() == [4, 1, 2, 0]
     assert (counts["groups"] > counts["polyps"] + 10).all()
     polyps = pd.read_csv(tmp_path / "result/polyps.csv")
