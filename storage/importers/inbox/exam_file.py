@@ -89,7 +89,8 @@ def read_exam_file(folder: Path) -> ExamFile:
         return ExamFile()
     if len(paths) > 1:
         raise InputError(f"{folder} has both {paths[0].name} and {paths[1].name}. Keep one.")
-    values, lines = {}, {}
+    values: dict[str, Any] = {}
+    lines: dict[str, int] = {}
     for line, name, value in _entries(path := paths[0]):
         key = re.sub(r"[-\s]+", "_", name.lower()).strip("_")
         key = "classes" if key == "class" else key

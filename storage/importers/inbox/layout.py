@@ -208,7 +208,7 @@ def _cameras(recordings: list[Path]) -> dict[Path, tuple[str, int]]:
             f"{recordings[0].parent} has recordings of several days: {listed}. Give each "
             "examination a folder of its own. If they are one, take the dates out of the names."
         )
-    series = defaultdict(dict[Path, int])
+    series: dict[str, dict[Path, int]] = defaultdict(dict)
     for path, stem in stems.items():
         if (numbered := _NUMBERED.fullmatch(stem)) and not _CAMERA.fullmatch(numbered[1]):
             series[numbered[1]][path] = int(numbered[2])
