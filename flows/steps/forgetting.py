@@ -14,8 +14,13 @@ import yaml
 
 from flows.runtime.progress import tell, warn
 from flows.runtime.server.named import named_server, using_server
+from flows.steps.paging import publish_with_page
+from miv.clinic.cases.arrivals import INTAKE_LOCK
+from miv.clinic.cases.forgetting import Erasure
+from miv.clinic.cases.result import Result
 from storage.errors import InputError, refuse
 from storage.files.layout import Workspace
+from storage.files.locks import locked
 from storage.wording import plural, some
 from storage.workspace.copies import copied_versions
 from storage.workspace.forgetting.erasing import erase, studies_to_rerun
@@ -72,13 +77,15 @@ def forget(workspace: Workspace, patients: Sequence[str], *, remove: bool) -> Fo
 
 def forget_in_result(folder: Path, patients: Sequence[str], *, remove: bool) -> Forgetting:
     """Find these patients in a result and, with `remove`, erase them there."""
-    from flows.steps.paging import publish_with_page
-    from miv.clinic.cases.forgetting import Erasure
-    from miv.clinic.cases.result import Result
-
     if not patients:
         raise InputError("Name one patient or more, by their ids in the result.")
-    found = Erasure.of(result := Result.open(folder, tell=tell), patients)
+    result = Result.open(folder, tell=tell)
+    # A running intake could put them back.
+    with locked(result.folder / INTAKE_LOCK, on_wait=lambda: tell("Waiting for intake to end.")):
+        return _erased(Erasure.of(result, patients), remove=remove)
+
+
+def _erased(found: Erasure, *, remove: bool) -> Forgetting:
     removed = [
         f"{case.heading}, with {plural(len(case.record.signatures), 'signature')} and "
         f"{plural(len(case.record.versions), 'version')} of its finding"
@@ -100,7 +107,7 @@ def forget_in_result(folder: Path, patients: Sequence[str], *, remove: bool) -> 
     if remove:
         had_page = bool(found.pages)
         found.erase()
-        for fault in publish_with_page(result) if had_page else ():
+        for fault in publish_with_page(found.result) if had_page else ():
             warn(fault)
     return Forgetting(removed, [], out_of_reach)
 

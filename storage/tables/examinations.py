@@ -1,5 +1,6 @@
 """Which examination each row of a table belongs to. With no `exam_id`, a patient has one."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,6 +8,7 @@ from datetime import datetime
 import pandas as pd
 
 from storage.files.s3 import Place
+from storage.frames.video import is_video
 from storage.tables.columns import EXAM_ID, is_missing, natural_order, optional
 from storage.tables.listing import line_of
 from storage.wording import some
@@ -37,13 +39,12 @@ def examinations_in(listed: pd.DataFrame) -> Iterator[tuple[Heading, pd.DataFram
 
 def examination_problems(source: Place, listed: pd.DataFrame) -> Iterator[str]:
     """Report rows that may be of several examinations. Counted as one, they could hide a polyp."""
-    exams = optional(listed, EXAM_ID)
-    named = set(listed.loc[exams != "", "patient_id"])
+    named = dict(iter(listed[optional(listed, EXAM_ID) != ""].groupby("patient_id")))
     for (patient, exam), rows in _grouped(listed):
-        if not exam and patient in named:
+        if not exam and patient in named and _may_belong(rows, named[patient]):
             yield (
-                f"{source}, line {line_of(rows.index[0])}: exam_id is empty, though other rows of "
-                f"patient {patient} have one. Fill it in."
+                f"{source}, line {line_of(rows.index[0])}: exam_id is empty, though these rows "
+                f"may be of patient {patient}'s examination that has one. Fill it in."
             )
         for column in _STATED:
             if len(values := _stated(rows, column)) > 1:
@@ -52,6 +53,20 @@ def examination_problems(source: Place, listed: pd.DataFrame) -> Iterator[str]:
                     f"({some(values, 3)}). Give each examination an exam_id of its own, or correct "
                     "the values."
                 )
+
+
+def _may_belong(rows: pd.DataFrame, others: pd.DataFrame) -> bool:
+    """Whether rows share a video or a folder with others, or could be just another camera's.
+
+    If not, they are a first examination, which needed no id until there was a second.
+    """
+    ours, theirs = (
+        {path if is_video(path) else re.sub(r"[^/\\]*$", "", path) for path in own if path}
+        for own in (rows["path"].unique(), others["path"].unique())
+    )
+    return (
+        bool(ours & theirs) or not optional(rows, "camera").isin(optional(others, "camera")).any()
+    )
 
 
 def _grouped(listed: pd.DataFrame) -> list[tuple[tuple[str, str], pd.DataFrame]]:

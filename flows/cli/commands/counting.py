@@ -134,3 +134,4 @@ def calibrate(
     for lack in record.lacking:
         warn(lack)
     terminal.show_files(Matcher=out)
+    terminal.say("To count with it, pass it as --matcher to `miv intake` or `miv identify`.")

@@ -73,14 +73,20 @@ class Decisions:
         self._nameless = 0
 
     def in_order(self) -> dict[str, list[Work]]:
-        """Return `works` under corrected names, without repeats, and each reader's by time."""
+        """Return `works` under corrected names, without repeats, and each reader's by time.
+
+        Readers come in the order in which the result learned of them, or else in the files'.
+        """
         names = {(key, identity(old)): name for (key, old), name in self.renamed.items()}
         ordered = {}
-        for key, given in self.works.items():
-            works = [work.by(names.get((key, work.who), work.reader)) for work in given]
-            readers = list(dict.fromkeys(work.who for work in works))
-            by_time = sorted(dict.fromkeys(works), key=lambda work: work.moment)
-            ordered[key] = [work for who in readers for work in by_time if work.who == who]
+        for case in (case for case in self.cases if case.key in self.works):
+            given = self.works[case.key]
+            works = [work.by(names.get((case.key, work.who), work.reader)) for work in given]
+            readers = dict.fromkeys(
+                [*(s.who for s in case.record.signatures), *(w.who for w in works)]
+            )
+            by_time = sorted(dict.fromkeys(works), key=lambda w: (w.moment, w.reading.signed))
+            ordered[case.key] = [work for who in readers for work in by_time if work.who == who]
         return ordered
 
     def _read(self, record: Mapping[str, Any], path: Path) -> bool:

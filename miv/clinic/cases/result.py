@@ -129,11 +129,14 @@ class Result:
         return revision
 
     def take(self, key: str, works: Sequence[Work]) -> Case:
-        """Record checked work from decisions files, as far as it is newer than what is held."""
+        """Record checked work from decisions files, as far as it is newer than what is held.
+
+        Each reader's comes from the oldest on.
+        """
         with self.writing():
             before = case = self.case(key)
             held = case.signatures()
-            for work in sorted(works, key=lambda one: (one.moment, one.reading.signed)):
+            for work in works:
                 own = [one for one in held if _is_same_place(case, one, work)]
                 if work.reading.signed and any(work.is_same_signature(one) for one in own):
                     continue

@@ -279,3 +279,16 @@ def test_twelve_hours_with_the_most_boxes_pass_and_one_more_box_does_not(table):
     assert (boxes.frames["frame"].max(), boxes.frames[SECONDS].max()) == (last, 12 * 3600)
     (problem,) = boxes.problems
     assert "patient q has 50,001 boxes, over the limit of 50,000" in problem
+
+
+@pytest.mark.parametrize(
+    ("first", "is_its_own"),
+    [("front,1,first.avi", True), ("front,1,v.avi", False), ("rear,1,first.avi", False)],
+)
+def test_rows_with_no_exam_id_are_an_examination_unless_they_may_be_anothers(
+    table, first, is_its_own
+):
+    path = table(f"patient_id,exam_id,camera,frame,path\np,,{first}\np,June,front,1,v.avi\n")
+    assert ["exam_id is empty" in one for one in survey(path).problems] == (
+        [] if is_its_own else [True]
+    )

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from flows.steps.forgetting import forget_in_result
-from miv.clinic.cases.arrivals import Arrival, read_arrivals, write_arrival
+from miv.clinic.cases.arrivals import INTAKE_LOCK, Arrival, read_arrivals, write_arrival
 from miv.clinic.cases.result import OutdatedError, Result
 from miv.clinic.findings.printed import pdf
 from miv.clinic.findings.readings import Reading, Work
@@ -212,7 +212,7 @@ def test_forget_erases_a_patient_and_nobody_else(made):
         forget_in_result(made.folder, ["patient-x"], remove=True)
     would = forget_in_result(made.folder, [P], remove=False)
     assert would.removed == [f"{P}, with 2 signatures and 2 versions of its finding"]
-    assert texts(made.folder) == before
+    assert texts(made.folder) == before | {INTAKE_LOCK: ""}
     assert forget_in_result(made.folder, [P], remove=True) == would
     after = texts(made.folder)
     assert [name for name, text in after.items() if P in name + text] == ["notes.txt"]

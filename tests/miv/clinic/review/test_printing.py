@@ -6,6 +6,7 @@ import pytest
 from pypdf import PdfReader
 
 from miv.clinic.findings.printed.page import finding_name
+from storage.tables.examinations import Heading
 
 
 def sheets(page):
@@ -68,7 +69,7 @@ def test_the_page_prints_the_finding_and_not_itself_and_a_draft_says_so(reader, 
 
 def test_a_findings_file_is_named_for_the_patient_in_any_script():
     ids = ["Müller 7", "王小明", "Иванова/Й", "../..", "é" * 99]
-    assert [finding_name(16, one) for one in ids] == [
+    assert [f"{finding_name(16, Heading(one))}.html" for one in ids] == [
         *("016-Muller-7.html", "016-王小明.html", "016-Иванова-Й.html", "016.html"),
         f"016-{'e' * 56}.html",
     ]
