@@ -116,6 +116,32 @@ def page(browser):
 
 
 @pytest.fixture
+def visitor(browser, tmp_path):
+    """Makes readers for `miv review`, each with a browser profile of their own.
+
+    The test fails on an error in the script, on a breach of the content policy, or on a request
+    that leaves this machine. A request that fails is no fault here: a server may be down.
+    """
+    contexts, faults = [], []
+
+    def new_reader(beside=None):
+        """With `beside`, it is another tab of that reader's browser."""
+        if not beside:
+            contexts.append(browser.new_context(viewport={"width": 1366, "height": 768}))
+        page = (beside.page.context if beside else contexts[-1]).new_page()
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
+        local = ("http://127.0.0.1:", "file:", "data:", "blob:")
+        page.on("request", lambda sent: sent.url.startswith(local) or faults.append(sent.url))
+        return Reader(page, tmp_path)
+
+    yield new_reader
+    for context in contexts:
+        context.close()
+    assert faults == []
+
+
+@pytest.fixture
 def firefox(tmp_path_factory):
     """A page in real Firefox. The test fails on a console error."""
     from tests.firefox import firefox_page

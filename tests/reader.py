@@ -11,9 +11,16 @@ window.tick = () => new Promise((resolve) => wait(resolve, 0));
 window.setTimeout = (run) => (window.held ? window.held.push(run) : wait(run, 0));
 """
 SETTLED = """async () => {
-  const stage = document.getElementById("stage");
+  const has = (selector) => document.querySelector(selector);
+  const isWaiting = () =>
+    has("body[aria-busy=true]") ? !has("#confirm[open]") :
+    has("#desk:not([hidden]) [aria-busy=true]") && !has("dialog[open], #storage-notice button");
   do await tick();
-  while (stage?.ariaBusy === "true" && !window.held && !document.querySelector("dialog[open]"));
+  while (isWaiting() && !window.held);
+}"""
+SAVED = """async () => {
+  const saving = document.getElementById("saving");
+  while (saving?.dataset.state === "saving") await tick();
 }"""
 
 
@@ -22,9 +29,29 @@ class Reader:
         self.page, self.downloads = page, downloads
         page.add_init_script(TIMERS)
 
-    def open(self, path, name="Reader A"):
-        self.page.goto(path.as_uri())
+    def open(self, place, name="Reader A"):
+        """Open a file, or the address that `miv review` printed, which shows the work list."""
+        self.page.goto(place if isinstance(place, str) else place.as_uri())
         return self.enter(name) if name else self
+
+    def choose(self, text):
+        """Open the first examination that the work list finds for this text."""
+        if not self.all("#worklist[open]"):
+            self.click("#patients")
+        return self.click("#patient-search").enter(text)
+
+    def saved(self):
+        """Wait for the server's reply to the last answer. Return whether all is saved."""
+        self.page.evaluate(SAVED)
+        return self.all("#saving") in ([], ["saved"])
+
+    @property
+    def listed(self):
+        """The work list: each examination's state for this reader, and for all."""
+        if not self.all("#worklist[open]"):
+            self.click("#patients")
+        read = "[one.querySelector('bdi').textContent, one.dataset.own, one.dataset.state]"
+        return {name: (own, state) for name, own, state in self.all(".case", read)}
 
     def enter(self, text):
         """Type into the field that has the focus, or a size into the finding, and press Enter."""
@@ -115,6 +142,7 @@ class Reader:
     def sign(self):
         self.finish()
         self.press("Shift+Enter")
+        assert self.saved()
         assert self.text("#question").startswith("Signed by")
         return self
 

@@ -13,6 +13,7 @@ from flows.cli.commands import (
     cohorts,
     counting,
     demo,
+    desk,
     forgetting,
     importers,
     intake,
@@ -42,6 +43,7 @@ _PANELS: dict[str, list[Callable[..., object]]] = {
     "Count polyps": [
         intake.intake,
         counting.identify,
+        desk.review,
         counting.verify,
         reviewing.apply_review,
         counting.evaluate,

@@ -4,7 +4,7 @@ import pandas as pd
 
 from miv.clinic.cases.publishing import PAGE, result_id
 from miv.clinic.cases.result import Result
-from miv.clinic.review.briefs import model_brief
+from miv.clinic.review.briefs import offline_brief
 from miv.clinic.review.page import write_review
 from storage.workspace.outputs import scratch_folder
 
@@ -16,6 +16,6 @@ def publish_with_page(result: Result, *, boxes: pd.DataFrame | None = None) -> l
     """
     cases = [case for case in result.cases() if case.record.is_listed]
     with scratch_folder(result.folder) as pages:
-        faults = write_review(pages / PAGE, result_id(cases), map(model_brief, cases))
+        faults = write_review(pages / PAGE, result_id(cases), map(offline_brief, cases))
         result.publish(pages=pages, boxes=boxes)
     return faults

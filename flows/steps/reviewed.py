@@ -117,10 +117,11 @@ def _write_disagreements(draft: Path, judged: Sequence[Judged], earlier: Path | 
 
     If frames are gone, the same page in the folder `earlier` stays.
     """
-    if not (disputed := [one.outcome for one in judged if one.outcome.status == "disputed"]):
+    if not (disputed := [one for one in judged if one.outcome.status == "disputed"]):
         return []
     signatures = [work for one in judged for work in one.signatures]
-    name, briefs = result_id([one.case for one in judged]), map(dispute_brief, disputed)
+    name = result_id([one.case for one in judged])
+    briefs = (dispute_brief(one.case, one.outcome) for one in disputed)
     if not (faults := write_review(draft / DISAGREEMENTS, name, briefs, settles=signatures)):
         return []
     if earlier and pictures_in(*_dispute_pages(earlier)) > pictures_in(*_dispute_pages(draft)):

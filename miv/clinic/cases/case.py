@@ -192,7 +192,8 @@ class Case:
 
 def _flags(blobs: Blobs, heading: Heading, stored: StoredFlags) -> Flags:
     rows, listed = map(blobs.get_table, (stored.rows, stored.listed))
-    return Flags(heading, rows, listed, stored.formed_detections, stored.set_aside, stored.cautions)
+    facts = stored.formed_detections, stored.set_aside, stored.cautions, stored.recordings
+    return Flags(heading, rows, listed, *facts)
 
 
 def _proposal(blobs: Blobs, stored: StoredProposal) -> Proposal:

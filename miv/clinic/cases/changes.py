@@ -38,6 +38,7 @@ def with_count(case: Case, flags: Flags, proposal: Proposal) -> Case:
         formed_detections=flags.formed_detections,
         set_aside=flags.set_aside,
         cautions=tuple(flags.cautions),
+        recordings=tuple(flags.recordings),
     )
     count = StoredProposal(
         boxes_id=flags.id,

@@ -1,12 +1,13 @@
 """One examination's input: what a detector or a person flagged in it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from miv.clinic.cases.recordings import NamedRecording, own_recordings
 from storage.files.identity import fingerprint
 from storage.frames.boxes import CORNERS
 from storage.tables.columns import corners_of, optional
@@ -29,6 +30,7 @@ class Flags:
     """Boxes that were left out of `rows`, for a low confidence or an unreadable frame."""
     cautions: Sequence[str] = ()
     """What the reader should know about the import. The review and the finding show it."""
+    recordings: Sequence[NamedRecording] = ()
 
     @cached_property
     def _marks(self) -> pd.DataFrame:
@@ -57,8 +59,12 @@ class Flags:
 
 def flags_in(checked: FrameTable) -> Iterator[Flags]:
     """Divide a table whose frames have been opened into its examinations."""
+    each = []
     for heading, listed in examinations_in(checked.listed):
         places = checked.frames.index.get_indexer(listed.index)
         set_aside = int(((places < 0) & (listed["path"] != "")).sum())
         rows = checked.frames.iloc[np.sort(places[places >= 0])]
-        yield Flags(heading, rows, listed, not checked.has_ids, set_aside)
+        each.append(Flags(heading, rows, listed, not checked.has_ids, set_aside))
+    named = own_recordings([(one.rows, one.listed) for one in each], checked.source.parent)
+    for flags, recordings in zip(each, named, strict=True):
+        yield replace(flags, recordings=recordings)

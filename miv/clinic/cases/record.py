@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from miv.clinic.cases.proposals import Doubts, Terms
+from miv.clinic.cases.recordings import NamedRecording
 from miv.clinic.findings.readings import Record
 from storage.tables.examinations import Heading
 
@@ -18,6 +19,7 @@ class StoredFlags(Record):
     formed_detections: bool
     set_aside: int
     cautions: tuple[str, ...]
+    recordings: tuple[NamedRecording, ...] = ()
 
 
 class StoredProposal(Record):

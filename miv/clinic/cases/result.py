@@ -14,6 +14,7 @@ from miv.clinic.cases.flags import Flags
 from miv.clinic.cases.proposals import Doubts, Proposal, Terms
 from miv.clinic.cases.publishing import publish, result_id
 from miv.clinic.cases.record import CaseRecord
+from miv.clinic.cases.recordings import own_recordings
 from miv.clinic.findings.checks import faults_of
 from miv.clinic.findings.readings import Work, identity
 from storage.errors import DamagedError, InputError, refuse
@@ -219,8 +220,10 @@ class Result:
                 return  # Another command was quicker.
             earlier = earlier_examinations(self.folder, record)
             counted = []
-            for one in earlier:
-                flags = Flags(one.heading, one.rows, one.listed, one.is_formed, one.set_aside)
+            videos = own_recordings([(one.rows, one.listed) for one in earlier], None)
+            for one, own in zip(earlier, videos, strict=True):
+                facts = one.is_formed, one.set_aside
+                flags = Flags(one.heading, one.rows, one.listed, *facts, recordings=own)
                 boxes = one.boxes.set_axis(flags.numbers)
                 counted.append(
                     (flags, Proposal(boxes, one.pairs, Terms(**one.terms), Doubts(**one.doubts)))

@@ -2,8 +2,10 @@
 
 import base64
 import io
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from storage.tables.columns import corners_of, optional
 MAX_SIDE = 640
 """Larger frames are scaled down to this. A capsule's frames are smaller."""
 
+_LEAST_SIDE = 16
 _QUALITY = 85
 _THREADS = 4
 _BATCH = 64  # Decoded frames that are held at once.
@@ -39,14 +42,17 @@ class Pictures(NamedTuple):
     """Each row's position in `pictures`."""
     faults: list[str]
     """Why a frame could not be read. Its picture has an empty URI."""
+    is_reduced: bool
+    """Whether any was scaled down for lack of room."""
 
 
 def draw_pictures(
-    rows: pd.DataFrame, *, side: int = MAX_SIDE, among: pd.DataFrame | None = None
+    rows: pd.DataFrame, *, among: pd.DataFrame | None = None, room: float = math.inf
 ) -> Pictures:
     """Read and compress the frames of these rows, each video in one pass.
 
-    `among` is all of the examination's rows, in whose frames burned-in text is looked for.
+    among: all of the examination's rows, in whose frames burned-in text is looked for
+    room: the most bytes that the URIs may take together. Frames are scaled down to fit
     """
     frames, others = _frames(rows), sample_of(_frames(rows if among is None else among))
     boxes: dict[tuple[str, int], list[list[float]]] = {}
@@ -54,6 +60,7 @@ def draw_pictures(
         boxes.setdefault(frame.place, []).extend([] if np.isnan(corners[0]) else [corners.tolist()])
     distinct = sorted({frame.place: frame for frame in frames}.values(), key=lambda f: f.place)
     faults: list[str] = []
+    reduced: list[Frame] = []
     missing = Picture("", 1, 1)
 
     def loader(frame: Frame) -> Callable[[], Image.Image] | None:
@@ -63,24 +70,33 @@ def draw_pictures(
             faults.append(str(error))
             return None
 
-    def draw(frame: Frame, load: Callable[[], Image.Image] | None) -> Picture:
+    def draw(frame: Frame, load: Callable[[], Image.Image] | None, share: float) -> Picture:
         if load is None:
             return missing
         try:
             image = load()
             text = fixed_text(frame, image.size, others)
-            return _compressed(without_text(image, boxes[frame.place], text), side)
+            image = without_text(image, boxes[frame.place], text)
         except InputError as error:
             faults.append(str(error))
             return missing
+        uri = _compressed(image, side := min(MAX_SIDE, max(image.size)))
+        while len(uri) > share and side > _LEAST_SIDE:
+            side = max(_LEAST_SIDE, int(side * 0.95 * math.sqrt(max(share, 0) / len(uri))))
+            uri = _compressed(image, side)
+            reduced.append(frame)
+        return Picture(uri, *image.size)
 
     pictures: list[Picture] = []
     with FrameReader() as reader, ThreadPoolExecutor(_THREADS) as pool:
         for start in range(0, len(distinct), _BATCH):
             batch = distinct[start : start + _BATCH]
-            pictures += pool.map(draw, batch, map(loader, batch))
+            share = room / (len(distinct) - start)
+            pictures += pool.map(draw, batch, map(loader, batch), repeat(share))
+            room -= sum(len(picture.uri) for picture in pictures[start:])
     position = {frame.place: at for at, frame in enumerate(distinct)}
-    return Pictures(pictures, [position[frame.place] for frame in frames], sorted(faults))
+    positions = [position[frame.place] for frame in frames]
+    return Pictures(pictures, positions, sorted(faults), bool(reduced))
 
 
 def _frames(rows: pd.DataFrame) -> list[Frame]:
@@ -88,8 +104,8 @@ def _frames(rows: pd.DataFrame) -> list[Frame]:
     return [Frame(path, frame_hash or None, number) for path, frame_hash, number in cells]
 
 
-def _compressed(image: Image.Image, side: int) -> Picture:
-    size, data = image.size, io.BytesIO()
-    image.thumbnail((side, side))
-    image.save(data, "WEBP", quality=_QUALITY, method=2)
-    return Picture("data:image/webp;base64," + base64.b64encode(data.getvalue()).decode(), *size)
+def _compressed(image: Image.Image, side: int) -> str:
+    small, data = image.copy(), io.BytesIO()
+    small.thumbnail((side, side))
+    small.save(data, "WEBP", quality=_QUALITY, method=2)
+    return "data:image/webp;base64," + base64.b64encode(data.getvalue()).decode()

@@ -27,19 +27,31 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 
 
 def filled(
-    template: str, *, style: str, print_style: str = "", script: str = "", **values: object
+    template: str,
+    *,
+    style: str,
+    print_style: str = "",
+    script: str = "",
+    is_served: bool = False,
+    **values: object,
 ) -> Iterator[str]:
     """Yield the text of a page, whose policy lets only its own styles and script apply.
 
     template: its path below `miv/clinic/`
     print_style: replaces `style` on paper
     """
-    policy = (
+    assets = {"style": style, "print_style": print_style, "script": script}
+    values |= {"policy": content_policy(**assets, is_served=is_served), "is_served": is_served}
+    return _environment().get_template(template).generate(values | assets)
+
+
+def content_policy(*, style: str, print_style: str, script: str, is_served: bool) -> str:
+    """Allow a page its own styles and script and, if it is served, requests to its server."""
+    server = "connect-src 'self'; " if is_served else ""
+    return (
         f"default-src 'none'; img-src data:; style-src {_allowed(style, print_style)}; "
-        f"script-src {_allowed(script)}; base-uri 'none'; form-action 'none'"
+        f"script-src {_allowed(script)}; {server}base-uri 'none'; form-action 'none'"
     )
-    values |= {"style": style, "print_style": print_style, "script": script, "policy": policy}
-    return _environment().get_template(template).generate(values)
 
 
 @cache

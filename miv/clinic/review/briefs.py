@@ -1,7 +1,7 @@
 """What a page starts from for an examination: a reading, and which detections look alike."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import pandas as pd
@@ -31,12 +31,38 @@ class Brief:
     """Between the matcher's groups. Within one, all detections count as alike."""
     opinions: Mapping[str, Reading] = field(default_factory=dict)
     """For a third reader, what each of those who differ signed, by their names."""
+    newer: str = ""
+    """The id of later groups that a reader may ask for."""
+    named_by: Sequence[str] = ()
+    """The results' ids by which a decisions file with no `groups_id` means these groups."""
+    others: Sequence["Brief"] = ()
+    """The same boxes in other groups, in which a reader may have begun."""
 
 
 def model_brief(case: Case, groups_id: str = "") -> Brief:
     """Return an examination as the matcher left it: in these groups, or else in those in force."""
     own = case.examination(groups_id=groups_id)
-    return Brief(own, own.model_reading, links_of(own, case.proposal(groups_id).pairs))
+    return Brief(
+        own,
+        own.model_reading,
+        links_of(own, case.proposal(groups_id).pairs),
+        newer=case.newer_groups(own.groups_id),
+        named_by=results_naming(case, own.groups_id),
+    )
+
+
+def offline_brief(case: Case) -> Brief:
+    """Return an examination in the groups in force, with all its other groups of the same boxes.
+
+    The result cannot know in which of them a reader elsewhere has begun.
+    """
+    names = [name for name in case.record.proposals if case.is_present(name)]
+    others = [model_brief(case, name) for name in names if name != case.groups_id]
+    return replace(model_brief(case), others=others)
+
+
+def results_naming(case: Case, groups_id: str) -> list[str]:
+    return [result for result, name in case.record.named_by.items() if name == groups_id]
 
 
 def links_of(examination: Examination, pairs: pd.DataFrame) -> list[Link]:

@@ -1,60 +1,71 @@
-"""One patient's data, as the review page's script reads it (`scripts/model/examination.js`)."""
+"""One examination's data, as the review page's script reads it (`model/examination.js`)."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from miv.clinic.findings.examination import Examination
 from miv.clinic.findings.readings import GIVEN, Part
 from miv.clinic.pages.pictures import Picture, draw_pictures
 from miv.clinic.review.briefs import Brief
 from storage.files.identity import fingerprint
+from storage.frames.video import is_video
 from storage.tables.boxes import Boxes
 from storage.tables.columns import corners_of, natural_order
 
 MAX_FRAMES = 300
-"""A longer detection is subsampled to this many evenly spaced frames."""
+"""In a file, a longer detection is subsampled to this many evenly spaced frames."""
 _FRAME_BUDGET = 3_000
-"""For a patient's likely polyps, and again for the rest. Past it, detections are thinned more."""
+"""For the likely polyps, and again for the rest. Past it, detections are thinned more."""
+_BESIDE_URI = 40  # The bytes of a picture's id and size in the page.
+_REDUCED = "The pictures were scaled down to fit this file. `miv review` shows them in full."
 
 
 @dataclass(frozen=True)
 class Content:
-    """A patient's data. The pictures are kept apart, so that the page can parse them on demand."""
+    """An examination in a file. The pictures are kept apart, to be parsed on demand."""
 
     patient: dict[str, Any]
-    pictures: list[Picture]
+    pictures: dict[int, Picture]
     faults: list[str]
-
-    @property
-    def bytes(self) -> int:
-        return sum(len(picture.uri) for picture in self.pictures)
+    size: int
+    """The bytes that it takes in the page."""
 
 
-def patient_content(brief: Brief) -> Content:
-    """Describe a patient, with the likeliest polyp first, and draw the frames to be shown."""
-    own, shown = brief.examination, _shown_boxes(brief)
-    drawn = draw_pictures(own.rows.iloc[shown], among=own.rows)
-    picture = dict(zip(shown, drawn.positions, strict=True))
+def offline_content(brief: Brief, room: int) -> Content:
+    """Describe an examination in all its groups, and draw its frames to fit `room` bytes."""
+    shown = {name for one in (brief, *brief.others) for name in _shown_pictures(one)}
+    patient = describe(brief, shown) | {"others": [describe(one, shown) for one in brief.others]}
+    size = len(json.dumps(patient)) + _BESIDE_URI * len(shown)
+    rows = brief.examination.rows
+    names = picture_ids(brief.examination)
+    drawn = draw_pictures(rows[names.isin(shown)], among=rows, room=room - size)
+    places = zip(names[names.isin(shown)].tolist(), drawn.positions, strict=True)
+    pictures = {name: drawn.pictures[at] for name, at in places}
+    for one in (patient, *patient["others"]) if drawn.is_reduced else ():
+        one["cautions"].append(_REDUCED)
+    size += sum(len(picture.uri) for picture in pictures.values())
+    return Content(patient, pictures, drawn.faults, size)
+
+
+def describe(brief: Brief, shown: Collection[int] | None = None) -> dict[str, Any]:
+    """Describe an examination, with the likeliest polyp first.
+
+    shown: the `picture_ids` that the page can show, if not all
+    """
+    own = brief.examination
     detections = [(name, group) for group, names in own.groups.items() for name in names]
     position = {name: at for at, (name, _) in enumerate(detections)}
     order = [box for name, _ in detections for box in own.detections[name]]
-    axis, places = _places(own)
-    texts = {name: own.texts(name) for name in ("camera", *GIVEN)} | {"time": own.times}
-    columns: dict[str, Sequence[object]] = {
-        "frame": own.rows["frame"].tolist(),
-        "at": places,
-        "quality": own.quality.tolist(),
-        "confidence": _listed(Boxes.of(own.rows).confidence.round(2)),
-        "picture": [picture.get(box) for box in range(len(own.rows))],
-        "corners": _listed(corners_of(own.rows).round(1)),
-        **{name: cells for name, cells in texts.items() if any(cells)},
-    }
-    start = brief.start.model_dump(mode="json")
+    axis, columns = _axis(own), _columns(own, _axis(own))
+    if shown is not None:
+        columns["picture"] = [name if name in shown else None for name in columns["picture"]]
     opinions = [(name, one.model_dump(mode="json")) for name, one in brief.opinions.items()]
-    patient = {
+    return {
         "id": str(own.heading),
         "heading": asdict(own.heading),
         "rule": {**asdict(own.rule), "text": str(own.rule)},
@@ -62,16 +73,53 @@ def patient_content(brief: Brief) -> Content:
         "cautions": list(own.cautions),
         # Names the work that the browser saves, which fits only this start. It hides the id.
         "key": fingerprint(own.groups_id, opinions),
+        "newer": brief.newer,
+        "named_by": list(brief.named_by),
         "unfamiliar": own.unfamiliar,
         "set_aside": own.set_aside,
         "axis": axis,
         "detections": [(name, len(own.detections[name]), group) for name, group in detections],
         "boxes": {name: [cells[box] for box in order] for name, cells in columns.items()},
         "links": [(position[a], position[b], float(f"{p:.3g}")) for a, b, p in brief.links],
-        "start": start,
+        "start": brief.start.model_dump(mode="json"),
         "opinions": opinions,
     }
-    return Content(patient, drawn.pictures, drawn.faults)
+
+
+def describe_added(own: Examination, grown: Examination) -> dict[str, dict[str, Any]]:
+    """Describe the boxes that a reader has added to `own`, by their detection ids."""
+    if not (added := sorted(grown.added - own.added)):
+        return {}
+    columns = _columns(grown, _axis(own))
+    return {
+        name: {column: cells[grown.detections[name].start] for column, cells in columns.items()}
+        for name in added
+    }
+
+
+def picture_ids(own: Examination) -> pd.Series:
+    """Name each box's picture by the first box in its frame, whoever groups them.
+
+    A box that a reader has added has a picture of its own, so that no other reader's changes.
+    """
+    rows = own.rows
+    numbers = rows.index.to_series()
+    frames = rows["frame"].where(rows["path"].map(is_video).astype(bool), 0)
+    alone = numbers.where(rows["detection_id"].isin(own.added), -1)
+    return numbers.groupby([rows["path"], frames, alone]).transform("min")
+
+
+def _columns(own: Examination, axis: str) -> dict[str, Sequence[Any]]:
+    texts = {name: own.texts(name) for name in ("camera", *GIVEN)} | {"time": own.times}
+    return {
+        "frame": own.rows["frame"].tolist(),
+        "at": _places(own, axis),
+        "quality": own.quality.tolist(),
+        "confidence": _listed(Boxes.of(own.rows).confidence.round(2)),
+        "picture": picture_ids(own).tolist(),
+        "corners": _listed(corners_of(own.rows).round(1)),
+        **{name: cells for name, cells in texts.items() if any(cells)},
+    }
 
 
 def _listed(values: np.ndarray) -> list[Any]:
@@ -80,12 +128,13 @@ def _listed(values: np.ndarray) -> list[Any]:
     return [None if no else row for no, row in zip(is_unknown, values.tolist(), strict=True)]
 
 
-def _shown_boxes(brief: Brief) -> list[int]:
-    """Choose the boxes that get a picture: all, unless a detection or the patient has too many."""
+def _shown_pictures(brief: Brief) -> list[int]:
+    """Choose a file's pictures: all, unless a detection or the examination has too many."""
     own, start = brief.examination, brief.start
     likely = [part for polyp in start.polyps for part in polyp.parts]
     best = {own.box(polyp.best) for polyp in start.polyps}
-    return sorted(best | _thinned(own, likely, least=3) | _thinned(own, start.dismissed, least=1))
+    boxes = best | _thinned(own, likely, least=3) | _thinned(own, start.dismissed, least=1)
+    return picture_ids(own).iloc[sorted(boxes)].tolist()
 
 
 def _thinned(own: Examination, parts: Sequence[Part], *, least: int) -> set[int]:
@@ -101,11 +150,16 @@ def _thinned(own: Examination, parts: Sequence[Part], *, least: int) -> set[int]
     return shown
 
 
-def _places(own: Examination) -> tuple[str, list[float | None]]:
-    """Return what the timeline's axis measures, and each box's place on it, if it has one."""
-    if not np.isnan(own.seconds).all():
-        return "time", _listed(own.seconds)
-    if own.formed_detections:
-        return "frame", own.rows["frame"].tolist()
-    rank = {name: at for at, name in enumerate(sorted(own.detections, key=natural_order))}
-    return "order", [rank[name] for name in own.rows["detection_id"]]
+def _axis(own: Examination) -> str:
+    """Return what the timeline's axis measures."""
+    if own.rows.empty or not np.isnan(own.seconds).all():
+        return "time"
+    return "frame" if own.formed_detections else "order"
+
+
+def _places(own: Examination, axis: str) -> list[float | None]:
+    """Return each box's place on the timeline, if it has one."""
+    if axis == "order":
+        rank = {name: at for at, name in enumerate(sorted(own.detections, key=natural_order))}
+        return [None if name in own.added else rank[name] for name in own.rows["detection_id"]]
+    return _listed(own.seconds) if axis == "time" else own.rows["frame"].tolist()

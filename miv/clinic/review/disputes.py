@@ -3,21 +3,23 @@
 from collections.abc import Sequence
 from itertools import combinations
 
+from miv.clinic.cases.case import Case
 from miv.clinic.findings.examination import DISMISSED, Examination
 from miv.clinic.findings.outcomes import Outcome, with_entries
 from miv.clinic.findings.readings import Part, Polyp, Reading
-from miv.clinic.review.briefs import Brief
+from miv.clinic.review.briefs import Brief, results_naming
 
 _Cell = tuple[int, ...]
 """Boxes that no reader divides, known by the label that each reader gave them."""
 
 
-def dispute_brief(outcome: Outcome) -> Brief:
+def dispute_brief(case: Case, outcome: Outcome) -> Brief:
     """Return what is to be settled between the voices of a disputed examination."""
     own, numbered = outcome.examination, enumerate(outcome.voices, 1)
     opinions = {voice.reader or f"reader {number}": voice.reading for number, voice in numbered}
     readings = [voice.reading for voice in outcome.voices]
-    return Brief(own, _common_reading(own, readings), opinions=opinions)
+    named_by = results_naming(case, own.groups_id)
+    return Brief(own, _common_reading(own, readings), opinions=opinions, named_by=named_by)
 
 
 def _common_reading(own: Examination, readings: Sequence[Reading]) -> Reading:

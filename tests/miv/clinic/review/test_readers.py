@@ -182,7 +182,7 @@ def test_loading_an_older_download_keeps_the_later_work_and_says_so(reader, make
             made.reading("7"),
         ),
     )
-    assert "For 1 patient this browser holds later work" in reader.status
+    assert "For 1 this browser holds later work" in reader.status
     assert (reader.count, reader.text("#progress")) == (1, "2 of 2 signed")
 
 
@@ -226,7 +226,7 @@ def test_a_mistyped_name_is_noticed_and_can_be_corrected(reader, make):
     reader.page.fill("#reader-name", "Reader A")
     assert "no work under that name" in reader.text("#saved-work")
     reader.page.fill("#reader-name", "Raeder A")
-    assert "your work on 1 patient" in reader.text("#saved-work")
+    assert "your work on 1 examination" in reader.text("#saved-work")
     reader.press("Enter").click("#reader").page.fill("#reader-name", "Reader A")
     made.apply(reader.click("#correct-name").download())
     assert made.table("findings")["reader"].tolist() == ["Reader A"]

@@ -14,8 +14,13 @@ export class Attention {
     document.addEventListener("visibilitychange", () => this.restart());
   }
 
+  get #loading() {
+    return [...this.stage.querySelectorAll(":is(.card, .viewer) .frame[aria-busy=true]")];
+  }
+
   // Why no answer counts just now, if none does.
   get objection() {
+    if (this.#loading.length) return "The pictures have not come yet.";
     if (this.stage.ariaBusy !== "false") return "That came too quickly. Look, then answer.";
     const room = this.stage.querySelector("#body").getBoundingClientRect();
     const isCutOff = (node) => {
@@ -29,6 +34,8 @@ export class Attention {
   async restart() {
     const round = ++this.#round;
     this.stage.ariaBusy = "true";
+    while (this.#loading.length && round === this.#round)
+      await Promise.all(this.#loading.map((frame) => frame.filled));
     // A lazy picture far down the finding is never loaded, so it is not waited for.
     const images = this.stage.querySelectorAll("img:not([loading=lazy])");
     await Promise.allSettled([...images].map((image) => image.decode()));

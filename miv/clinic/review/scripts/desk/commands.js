@@ -3,15 +3,27 @@
 import { pairsOf } from "../model/pairs.js";
 import { findingView, groupView, pairView, sheetOf } from "../model/questions.js";
 import { groupsOf } from "../model/reading.js";
-import { $ } from "../views/dom.js";
+import { $, confirmed } from "../views/dom.js";
 import { KEYS } from "../views/keys.js";
 import { fillPrinted } from "../views/printed.js";
-import { openPatients } from "./patients.js";
+import { openRecording } from "../views/recording.js";
+import { openWorkList, watchWorkList } from "./worklist.js";
 
 const EVERYWHERE = {
   undo: (desk) => desk.undo(),
-  download: (desk) => desk.handOver.download(),
-  patients: openPatients,
+  download: (desk) => desk.session.download(),
+  patients: (desk) => openWorkList(desk),
+  recording: openRecording,
+  back: (desk) => desk.say(""),
+  async "newer-groups"(desk) {
+    const { session, exam } = desk;
+    const stands = session.standing(exam).hasSigned
+      ? " What you signed stands until you sign again."
+      : "";
+    const question = `Start this examination again, in the latest matcher's groups? Your answers do not carry over.${stands}`;
+    if (await confirmed(question, "Use the newer groups"))
+      desk.attempt(async () => desk.open(await session.inNewerGroups(exam)));
+  },
   help: () => $("keys").showModal(),
   "previous-screen": (desk) => turn(desk, desk.screen.pager?.previous),
   "next-screen": (desk) => turn(desk, desk.screen.pager?.next),
@@ -57,7 +69,8 @@ function keyName({ key: typed, code, shiftKey, ctrlKey, metaKey }) {
 
 function onKey(desk, event) {
   const { target } = event;
-  if (event.altKey || event.isComposing || document.querySelector("dialog[open]")) return;
+  if (!desk.exam || event.altKey || event.isComposing || document.querySelector("dialog[open]"))
+    return;
   const key = keyName(event);
   if (target.matches("input[type=text]")) {
     if (["Enter", "Shift+Enter", "Escape"].includes(key)) target.blur();
@@ -65,7 +78,7 @@ function onKey(desk, event) {
   }
   if (target.matches("button, a") && (key === "Enter" || key === " ")) return;
   if (key.length === 1 && key !== " " && !$("letter-keys").checked) return;
-  if (/^[0-9<>]$/.test(key)) return void desk.run("size");
+  if (/^[0-9<>]$/.test(key)) return void desk.run("type");
   const found = KEYS.find(({ keys }) => keys.includes(key));
   if (!found) return;
   event.preventDefault();
@@ -84,12 +97,13 @@ function onClick(desk, event) {
 export function listen(desk) {
   document.addEventListener("keydown", (event) => onKey(desk, event));
   document.addEventListener("click", (event) => onClick(desk, event));
-  addEventListener("beforeprint", () => fillPrinted(desk));
+  addEventListener("beforeprint", () => desk.exam && fillPrinted(desk));
+  watchWorkList(desk);
   new ResizeObserver(() => desk.draw()).observe($("body"));
   for (const dialog of document.querySelectorAll("dialog")) {
     dialog.querySelector(".close")?.addEventListener("click", () => dialog.close());
     dialog.addEventListener("close", () => {
-      if (dialog.open) return;
+      if (document.querySelector("dialog[open]")) return;
       document.activeElement?.blur();
       desk.attention.restart();
     });

@@ -1,11 +1,22 @@
-// One reader's work on some patients. Where it is saved is the `store`'s business:
+// One reader's work. offline/session.js and served/session.js say where it comes from and goes:
 //
-//   store.read(exam)             the saved answers
-//   store.write(exam, answers)
-//   store.isFailing              whether work is going unsaved
+//   history(exam)          the answers so far
+//   save(exam)             is called after each change
+//   first(place)           the examination to begin with, or nothing for the work list
+//   placeOf(exam)          names an examination for `first`
+//   rows(), examOf(row)    the work list (see desk/worklist.js), and what a row opens
+//   inNewerGroups(exam)    the examination as the latest matcher groups it, with no answers
+//   isSigned(exam)         whether the reading's signature has been recorded
+//   standing(exam)         { hasSigned, isDisputed, pdf }: what an earlier signature has led to
+//   onward(exam)           { label, run }: where to go after signing
+//   progress, notice       for the top of the page. A notice is { text, actions: { label: run } }
+//   isDue                  whether closing the page could lose work
+//   whyNotLeave            why no other reader may take over just now, if so
 
 import { now } from "../model/file.js";
-import { History } from "../model/history.js";
+
+// Something that the reader should be told in place of what they asked for.
+export class Refusal extends Error {}
 
 // A reader's name, in a form that ignores case and spacing.
 export function identity(name) {
@@ -13,22 +24,8 @@ export function identity(name) {
 }
 
 export class Session {
-  #histories = new Map();
-  #isDamaged = false;
-
-  constructor(exams, reader, store) {
-    Object.assign(this, { exams, reader, store });
-    for (const exam of exams) this.reload(exam);
-  }
-
-  get notice() {
-    if (this.store.isFailing)
-      return "This browser is not saving your work. Download your decisions before you leave.";
-    return this.#isDamaged ? "Some saved work is damaged, so those patients start again." : "";
-  }
-
-  history(exam) {
-    return this.#histories.get(exam);
+  constructor(desk, reader) {
+    Object.assign(this, { desk, reader });
   }
 
   reading(exam) {
@@ -37,29 +34,12 @@ export class Session {
 
   add(exam, answer) {
     this.history(exam).add({ ...answer, at: now() });
-    this.store.write(exam, this.history(exam).answers);
+    this.save(exam);
   }
 
   undo(exam) {
     const answer = this.history(exam).undo();
-    if (answer) this.store.write(exam, this.history(exam).answers);
+    if (answer) this.save(exam);
     return answer;
-  }
-
-  // Takes a patient's answers from the store, where another tab may have changed them.
-  reload(exam) {
-    try {
-      this.#histories.set(exam, new History(exam, this.store.read(exam)));
-    } catch {
-      this.#histories.set(exam, new History(exam));
-      this.#isDamaged = true;
-    }
-  }
-
-  // The first unsigned patient after this one, going round.
-  nextUnsigned(exam) {
-    const at = this.exams.indexOf(exam) + 1;
-    const inTurn = [...this.exams.slice(at), ...this.exams.slice(0, at)];
-    return inTurn.find((one) => !this.reading(one).signedAt);
   }
 }

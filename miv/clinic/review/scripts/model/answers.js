@@ -1,14 +1,14 @@
-// What a reader can do to a reading. An answer is plain data, { kind, at, … }, so a patient's review
+// What a reader can do to a reading. An answer is plain data, { kind, at, … }, so a review
 // is a list of answers, which can be saved anywhere and played again. `starts` names some pieces by
 // their first boxes.
 
 import { indexAt } from "./examination.js";
 import { unpacked } from "./file.js";
-import { entryOf, groupsOf, pieceAt } from "./reading.js";
+import { entryOf, groupsOf, pieceAt, statedEntries } from "./reading.js";
 import { largestSize } from "./referral.js";
 
 // These change nothing that a finding states, so they leave a signature on.
-const HARMLESS = new Set(["mark", "cut", "different"]);
+const HARMLESS = new Set(["mark", "different"]);
 
 export function answered(exam, reading, answer) {
   const { kind, at } = answer;
@@ -92,8 +92,23 @@ const ANSWERS = {
     return { entries: { ...entries, [group]: { ...entries[group], [name]: value } } };
   },
 
-  sign(exam, reading, { at }) {
-    return { signedAt: at };
+  // A polyp that the detector missed. Its box follows all others.
+  add(exam, reading, { added }) {
+    const [start, group] = [exam.size, freeIds(exam, reading, 1).next().value];
+    const piece = { start, stop: start + 1, state: "polyp", group, marked: false };
+    return { pieces: [...reading.pieces, piece], added: [...reading.added, added] };
+  },
+
+  // What was signed stays as it was `stated`, even if the input is corrected later.
+  sign(exam, reading, { at, stated = {} }) {
+    const entries = { ...reading.entries };
+    for (const [id, present] of Object.entries(statedEntries(exam, reading))) {
+      const others = Object.entries(stated[id] ?? {}).filter(
+        ([name, was]) => was !== present[name],
+      );
+      if (others.length) entries[id] = { ...entries[id], ...Object.fromEntries(others) };
+    }
+    return { signedAt: at, entries };
   },
 
   load(exam, reading, { packed }) {

@@ -1,9 +1,12 @@
-// One patient's boxes, which never change. review/content.py writes this data.
+// One examination's boxes. review/content.py writes this data.
 //
 // A box is known by its position, so no id that a user gave is ever used as a key. The boxes of the
-// likeliest polyp come first, and those of the most doubtful flag last.
+// likeliest polyp come first, and those of the most doubtful flag last. Only what follows those ever
+// changes: the boxes that the reader has added.
 
 export class Examination {
+  #added = [];
+
   // `entries` are what a reader enters about a polyp.
   constructor({ id, key, boxes, detections, links, opinions, rule, ...facts }, { entries }) {
     Object.assign(this, { id, key, boxes, entries, rule, facts, size: boxes.frame.length });
@@ -16,6 +19,20 @@ export class Examination {
       this.detections[a].links.push({ other: this.detections[b], likeness });
     }
     this.opinions = opinions.map(([reader, signed]) => this.#opinion(reader, signed));
+  }
+
+  // Makes these the boxes that the reader has added. Each is { id, box }, and a detection of its own.
+  setAdded(added) {
+    if (added === this.#added) return;
+    this.size -= this.#added.length;
+    for (const { id } of this.detections.splice(this.detections.length - this.#added.length))
+      this.byId.delete(id);
+    for (const cells of Object.values(this.boxes)) cells.splice(this.size);
+    for (const { id, box } of (this.#added = added)) {
+      for (const [name, cell] of Object.entries(box)) (this.boxes[name] ??= [])[this.size] = cell;
+      this.detections.push({ id, start: this.size, stop: ++this.size, group: id, links: [] });
+      this.byId.set(id, this.detections.at(-1));
+    }
   }
 
   // What one of two disagreeing readers signed: their polyps, and the polyp of each box, if any.

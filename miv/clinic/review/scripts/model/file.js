@@ -36,9 +36,16 @@ export function toFile(exam, reading) {
   };
 }
 
-// Throws if the patient does not fit the examination.
+// Throws if the reading does not fit the examination.
 export function fromFile(exam, { polyps, dismissed = [], apart = [], ...patient }) {
   const signedAt = patient.signed === true ? patient.signed_at : null;
+  const named = new Set(
+    [...polyps.flatMap(({ parts }) => parts), ...dismissed].map((part) => part.detection_id),
+  );
+  const added = Object.entries(exam.facts.added ?? {}).flatMap(([id, box]) =>
+    named.has(id) ? { id, box } : [],
+  );
+  exam.setAdded(added);
   const [pieces, ids] = [[], []];
   const place = (part, state, group) =>
     pieces.push({ ...exam.spanOf(part), state, group, marked: false });
@@ -52,6 +59,7 @@ export function fromFile(exam, { polyps, dismissed = [], apart = [], ...patient 
   const reading = requireFit(exam, {
     pieces: pieces.sort((a, b) => a.start - b.start),
     entries: {},
+    added,
     apart: apart.map((pair) => pair.map((at) => ids[at])),
     signedAt,
     changedAt: patient.changed_at ?? null,
@@ -89,6 +97,7 @@ export function packed({ pieces, ...rest }) {
 
 export function unpacked(exam, { runs, ...rest }) {
   const pieces = [];
+  exam.setAdded(rest.added);
   for (const [end, state, group] of runs) {
     for (let start = pieces.at(-1)?.stop ?? 0; start < Math.min(end, exam.size);) {
       const stop = Math.min(end, exam.detectionAt(start).stop);

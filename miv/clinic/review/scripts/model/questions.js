@@ -5,6 +5,7 @@
 //   { kind: "sheet", box }         the flags that are in no group
 //   { kind: "pair", boxes, side }  two polyps
 //   { kind: "finding", box }
+// views/recording.js has a further one.
 
 import { openPairs } from "./pairs.js";
 import { bestOf, entryOf, fromPieces, groupsOf, polypsOf } from "./reading.js";

@@ -1,4 +1,4 @@
-// A reading is one patient as the reader has left them. It is plain data, and is never mutated:
+// A reading is one examination as the reader has left it. It is plain data, and is never mutated:
 //
 //   pieces     [{ start, stop, state, group, marked, wasFlag }], which cover the boxes in order.
 //              A piece is a detection, or what a cut left of one. Its state is one of
@@ -9,6 +9,7 @@
 //              `wasFlag` is set once the reader has kept it from the sheet.
 //   entries    { group: { size_mm, …, best } }, only what the reader set
 //   apart      [[group, group]], which the reader has said are different polyps
+//   added      the boxes that the detector missed, for `Examination.setAdded`
 //   signedAt, changedAt
 //
 // This module derives the groups from a reading.
@@ -77,6 +78,17 @@ export function entryOf(exam, reading, group, name) {
 export function bestOf(exam, reading, { id, pieces }) {
   const chosen = reading.entries[id]?.best;
   return pieces.some((piece) => holds(piece, chosen)) ? chosen : exam.bestOf(pieces);
+}
+
+// All that a finding states of each polyp, as `entries` would hold it.
+export function statedEntries(exam, reading) {
+  const stated = (polyp) => ({
+    ...Object.fromEntries(
+      exam.entries.map(({ name }) => [name, entryOf(exam, reading, polyp, name)]),
+    ),
+    best: bestOf(exam, reading, polyp),
+  });
+  return Object.fromEntries(polypsOf(exam, reading).map((polyp) => [polyp.id, stated(polyp)]));
 }
 
 // The input's largest size and commonest text. A third reader is given the first two's sizes.

@@ -1,18 +1,20 @@
 // The decisions file, by which a reader's work leaves the offline page and comes back to it.
 
-import { fromFile, now, packed, toFile } from "../model/file.js";
+import { Refusal, identity } from "../desk/session.js";
+import { fromFile, now, toFile } from "../model/file.js";
 
-// Something wrong with a file or a name, in words for the reader.
-export class Refusal extends Error {}
+const OLDEST_FORMAT = 2; // The one before has no polyps, only lists of detections.
 
 // Saves the file, and returns its name.
-export function download(page, session) {
-  const patients = session.exams.map((exam) => toFile(exam, session.reading(exam)));
-  const file = { ...page.header, reader: session.reader, saved_at: now(), patients };
-  const plain = session.reader.normalize("NFKD").replace(/\p{M}/gu, "");
+export function download({ header, part }, session) {
+  const { exams, reader, formerly } = session;
+  const patients = exams.map((exam) => toFile(exam, session.reading(exam)));
+  const settles = header.settles && exams.flatMap((exam) => signaturesOn(exam, header));
+  const file = { ...header, settles, reader, formerly, saved_at: now(), patients };
+  const plain = reader.normalize("NFKD").replace(/\p{M}/gu, "");
   const name = [
-    file.settles ? "settled" : "decisions",
-    ...(page.part ? [`page${page.part}`] : []),
+    settles ? "settled" : "decisions",
+    ...(part ? [`page${part}`] : []),
     [...(plain.match(/[\p{L}\p{N}]+/gu) ?? ["reader"]).join("-")].slice(0, 40).join(""),
     file.saved_at.slice(0, 19).replace("T", "-").replaceAll(":", ""),
     `${patients.filter((patient) => patient.signed).length}of${patients.length}signed.json`,
@@ -23,7 +25,17 @@ export function download(page, session) {
   return name;
 }
 
-// Parses a decisions file, and checks that it was downloaded from this page or a copy of it.
+// The signatures that a page of disagreements, or its download, holds on one examination.
+// Format 2 lists them by reader.
+export function signaturesOn(exam, { settles }) {
+  const apart = (one) => one.patients?.map((reading) => ({ reader: one.reader, reading })) ?? one;
+  return (settles ?? [])
+    .flatMap(apart)
+    .filter(({ reading }) => reading.signed && isOn(exam, reading));
+}
+
+// Parses a download of any page of this result. `readings` has those of its examinations that fit
+// one of `exams`, and `unfit` counts the begun ones that are here with other boxes or another dispute.
 export function parseDecisions(text, { header }, exams) {
   let file;
   try {
@@ -32,39 +44,46 @@ export function parseDecisions(text, { header }, exams) {
     throw new Refusal("That file is cut off, or is no decisions file. Download it again.");
   }
   if (file?.kind !== header.kind) throw new Refusal("That file holds no decisions.");
-  if (file.format_version !== header.format_version)
+  if (!(file.format_version >= OLDEST_FORMAT && file.format_version <= header.format_version))
+    throw new Refusal("That file comes from another release. Give it to miv apply-review.");
+  if (Boolean(file.settles?.length) !== Boolean(header.settles))
     throw new Refusal(
-      "That file comes from another release. Load it in the page that it came from.",
+      `Those decisions belong to ${header.settles ? "a review page" : "a page of disagreements"}.`,
     );
-  if (JSON.stringify(file.settles) !== JSON.stringify(header.settles))
-    throw new Refusal("Those decisions come from another page of this result.");
-  const byId = new Map(exams.map((exam) => [exam.facts.start.groups_id, exam]));
-  const readings = new Map();
+  const [readings, formerly] = [new Map(), []];
+  let unfit = 0;
   try {
     for (const patient of file.patients) {
-      const exam = byId.get(patient.groups_id);
+      const own = exams.filter((exam) => isOn(exam, patient));
+      const exam = own.find((one) => startsAlike(one, patient, file, header));
       if (exam) readings.set(exam, fromFile(exam, patient));
+      else if (own.length && patient.changed_at) unfit++;
     }
+    formerly.push(...(file.formerly ?? []).map(String));
   } catch {
-    throw new Refusal("That file is damaged: its groups do not fit these patients.");
+    throw new Refusal("That file is damaged: its groups do not fit these examinations.");
   }
-  if (!readings.size) throw new Refusal("Those decisions belong to another result or page.");
-  return { reader: String(file.reader), readings };
+  if (!readings.size)
+    throw new Refusal(
+      "Those decisions belong to another result, or to other boxes or another dispute.",
+    );
+  return { reader: String(file.reader), formerly, readings, unfit };
 }
 
-// Takes each patient from the file, unless this browser holds later work on them. Work that was
-// begun here without the file's signature does not count as later.
-export function load(session, readings) {
-  const tally = { loaded: 0, replaced: 0, kept: 0 };
-  for (const [exam, reading] of readings) {
-    const history = session.history(exam);
-    const [theirs, ours] = [reading, history.reading].map((one) => Date.parse(one.changedAt) || 0);
-    if (!theirs && !reading.signedAt) continue;
-    if (ours > theirs && (history.wasEverSigned || !reading.signedAt)) tally.kept++;
-    else {
-      tally[ours && ours !== theirs ? "replaced" : "loaded"]++;
-      session.add(exam, { kind: "load", packed: packed(reading), what: "Loaded a file" });
-    }
-  }
-  return tally;
+function isOn({ facts: { start } }, { patient_id, exam_id }) {
+  return patient_id === start.patient_id && (!exam_id || exam_id === start.exam_id);
+}
+
+// Whether a file's reading began with the same groups, and in a dispute with the same signatures.
+function startsAlike(exam, { groups_id }, file, header) {
+  const { start, named_by } = exam.facts;
+  const spans = ({ parts }) => parts.map((part) => [part.detection_id, part.start, part.stop]);
+  const stance = ({ reader, reading }) =>
+    JSON.stringify([
+      identity(reader),
+      reading.polyps.map((one) => [spans(one), one.size_mm ?? ""]),
+    ]);
+  const [theirs, ours] = [file, header].map((one) => signaturesOn(exam, one).map(stance).sort());
+  const isNamed = groups_id ? groups_id === start.groups_id : named_by.includes(file.result_id);
+  return isNamed && theirs.join() === ours.join();
 }

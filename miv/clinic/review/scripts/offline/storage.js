@@ -1,7 +1,11 @@
 // Where the offline page saves answers: in the browser, under the reader's name.
 //
-// Any local file may read that storage, so it holds no patient's id and no picture. A patient's
-// record is { answers, isDue }, where `isDue` says that they have changed since the last download.
+// Any local file may read that storage, so it holds no patient's id and no picture. The record
+// of an examination in one matcher's groups is
+//   answers
+//   isDue      whether they have changed since the last download
+//   givenAs    the names under which they were downloaded
+//   writtenAt
 
 import { identity } from "../desk/session.js";
 
@@ -9,14 +13,10 @@ const PREFIX = "miv-answers:";
 
 export class BrowserStore {
   isFailing = false;
-  due = new Set(); // The patients who have changed since the last download.
+  due = new Set(); // The examinations that have changed since the last download.
 
   constructor(exams, reader) {
     Object.assign(this, { exams, reader });
-  }
-
-  get isDue() {
-    return this.due.size > 0;
   }
 
   key(exam) {
@@ -24,7 +24,18 @@ export class BrowserStore {
   }
 
   has(exam) {
-    return Boolean(this.#use(() => localStorage.getItem(this.key(exam))));
+    return this.#peek(exam).answers?.length > 0;
+  }
+
+  givenAs(exam) {
+    return this.#peek(exam).givenAs ?? [];
+  }
+
+  // Of one examination's groups, those that were last worked in, or else the first.
+  latest(exams) {
+    if (exams.length === 1) return exams[0];
+    const age = (exam) => this.#peek(exam).writtenAt ?? 0;
+    return exams.reduce((latest, exam) => (age(exam) > age(latest) ? exam : latest));
   }
 
   // Throws if the record is damaged.
@@ -35,9 +46,10 @@ export class BrowserStore {
     return answers;
   }
 
-  write(exam, answers, { isDue = true } = {}) {
+  write(exam, answers, { isDue = true, givenAs = [] } = {}) {
     this.due[isDue ? "add" : "delete"](exam);
-    const text = JSON.stringify({ answers, isDue });
+    const names = [...new Set([...this.givenAs(exam), ...givenAs])];
+    const text = JSON.stringify({ answers, isDue, givenAs: names, writtenAt: Date.now() });
     this.#use(() => {
       for (const spare = this.#spare(); ;) {
         try {
@@ -62,8 +74,16 @@ export class BrowserStore {
       .filter((key) => key.startsWith(PREFIX) && !isOurs(key))
       .map((key) => ({ key, ...JSON.parse(localStorage.getItem(key)) }))
       .filter(({ isDue }) => !isDue);
-    const age = ({ answers }) => Date.parse(answers.at(-1)?.at) || 0;
-    yield* records.sort((a, b) => age(a) - age(b)).map(({ key }) => key);
+    yield* records.sort((a, b) => a.writtenAt - b.writtenAt).map(({ key }) => key);
+  }
+
+  // The record, or an empty one if it cannot be read.
+  #peek(exam) {
+    try {
+      return JSON.parse(localStorage.getItem(this.key(exam))) ?? {};
+    } catch {
+      return {};
+    }
   }
 
   // Storage can be denied, or full.

@@ -136,6 +136,7 @@ function cardScreen(desk, cards, { cell, frames, caption, stride = 1 }) {
   const boxes = cards.flatMap((piece) => exam.shown(piece));
   return {
     subject: [cell, frames, ...cards.map(({ start, stop }) => [start, stop])].join(),
+    shows: () => cards.flatMap((piece) => stripOf(exam, piece, frames)),
     build() {
       $("viewers").replaceChildren(viewerNode());
       $("cards").style.setProperty("--cell", `${cell}px`);
@@ -166,17 +167,21 @@ function cardScreen(desk, cards, { cell, frames, caption, stride = 1 }) {
   };
 }
 
+function stripOf(exam, piece, frames) {
+  return sample(exam.shown(piece), frames, exam.bestOf([piece]), exam.worstOf(piece));
+}
+
 function card(desk, piece, frames, caption) {
   const { exam } = desk;
   const { id } = exam.detectionAt(piece.start);
-  const [shown, best] = [exam.shown(piece), exam.bestOf([piece])];
+  const best = exam.bestOf([piece]);
   const tick = { type: "button", className: "mark", role: "checkbox", tabIndex: -1 };
   const onclick = ({ target }) => {
     if (target.closest(".mark")) mark(desk, best);
     else desk.show({ ...desk.view, box: Number(target.closest(".frame")?.dataset.box ?? best) });
   };
   const all = plural(piece.stop - piece.start, "frame");
-  const strip = sample(shown, frames, best, exam.worstOf(piece)).map((box) => frameOf(exam, box));
+  const strip = stripOf(exam, piece, frames).map((box) => frameOf(exam, box));
   const count =
     frames > 1 && strip.length < piece.stop - piece.start ? `${strip.length} of ${all}` : all;
   return element(

@@ -14,6 +14,8 @@ const COLOURS = [
   "#b99f7c",
 ];
 
+let busy = 0;
+
 export function $(id) {
   return document.getElementById(id);
 }
@@ -41,6 +43,27 @@ export function setText(node, text) {
 // A polyp keeps its colour as long as it lasts. What the reader has not kept has none.
 export function colourOf(group) {
   return group > 0 ? { "--colour": COLOURS[(group - 1) % COLOURS.length] } : {};
+}
+
+// Marks the page as busy while `work` runs, which shows in the pointer.
+export async function whileBusy(work) {
+  document.body.ariaBusy = String(++busy > 0);
+  try {
+    return await work();
+  } finally {
+    document.body.ariaBusy = String(--busy > 0);
+  }
+}
+
+// Asks before something that Undo cannot take back. Gives whether the reader agreed.
+export function confirmed(question, label) {
+  const dialog = $("confirm");
+  setText($("confirm-question"), question);
+  setText($("confirm-yes"), label);
+  $("confirm-yes").onclick = () => dialog.close("yes");
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
 }
 
 export function plural(number, noun) {

@@ -2,7 +2,15 @@
 
 import { partnersOf } from "../model/pairs.js";
 import { findingView, groupView, pairView } from "../model/questions.js";
-import { bestOf, entryOf, groupAt, opinionsOn, polypsOf, sizesOf } from "../model/reading.js";
+import {
+  bestOf,
+  entryOf,
+  groupAt,
+  opinionsOn,
+  polypsOf,
+  sizesOf,
+  statedEntries,
+} from "../model/reading.js";
 import { SIZE_HINT, isBadSize, largestSize, reaches, referral } from "../model/referral.js";
 import { $, colourOf, element, listed, plural } from "./dom.js";
 import { drawViewer, frameCommands, frameOf, viewerNode } from "./frames.js";
@@ -46,11 +54,14 @@ function heading({ exam, reading, questions, session }) {
   const which = `${unsized.length > 1 ? "polyps" : "polyp"} ${new Intl.ListFormat("en-GB").format(unsized)}`;
   const needed = outcome === "undecided" ? `The referral depends on the size of ${which}. ` : "";
   const hint = `${needed}The rule refers for ${exam.rule.text}.`;
-  if (reading.signedAt)
+  const disputed =
+    "Another reader has signed something else. There is no finding until a third settles it.";
+  if (session.isSigned(exam))
     return {
       question: `Signed by ${session.reader} on ${reading.signedAt.slice(0, 16).replace("T", " at ")}`,
-      hint,
+      hint: session.standing(exam).isDisputed ? disputed : hint,
     };
+  if (reading.signedAt) return { question: "Not signed yet: waiting for the server", hint };
   if (!questions.isDone)
     return { question: "The finding so far", hint: "Some questions are still open." };
   return { question: `Sign this finding of ${plural(sizes.length, "polyp")}?`, hint };
@@ -65,6 +76,7 @@ function theRest({ exam, reading }) {
       : !aside && "Nothing was flagged in this examination.",
     aside > 0 &&
       `Not shown here: ${plural(aside, "box")}, set aside for a low confidence or an unreadable frame.`,
+    exam.recording && "To look through the recording, or to add a missed polyp, press R.",
   ]
     .filter(Boolean)
     .join(" ");
@@ -73,16 +85,18 @@ function theRest({ exam, reading }) {
 function signing(desk) {
   const { exam, reading, questions, session, view } = desk;
   const onward = (label, run) => ({ keep: { label, tone: "yes", decides: true, run } });
-  if (reading.signedAt) {
-    const next = session.nextUnsigned(exam);
+  if (session.isSigned(exam)) {
+    const [{ label, run }, { pdf }] = [session.onward(exam), session.standing(exam)];
     return {
-      ...(next
-        ? onward("Next patient", () => desk.open(next))
-        : onward("All are signed: download", () => desk.handOver.download())),
-      sign: { unless: "This patient is signed." },
-      print: { label: "Print", run: () => print() },
+      ...onward(label, run),
+      sign: { unless: "This examination is signed." },
+      ...(pdf
+        ? { pdf: { label: "Open the PDF", run: () => open(pdf, "_blank", "noopener") } }
+        : { print: { label: "Print", run: () => print() } }),
     };
   }
+  if (reading.signedAt)
+    return { sign: { label: "Signing…", unless: "The server has yet to record your signature." } };
   if (!questions.isDone) {
     const sign = {
       label: "Sign",
@@ -92,7 +106,7 @@ function signing(desk) {
   }
   const unread = questions.sizes.map((polyp) => entryOf(exam, reading, polyp, "size_mm"));
   const run = () => {
-    desk.record({ kind: "sign" }, "Signed");
+    desk.record({ kind: "sign", stated: statedEntries(exam, reading) }, "Signed");
     desk.showAfresh(view);
   };
   const label = `Sign ${plural(polypsOf(exam, reading).length, "polyp")} as ${session.reader}`;
@@ -130,7 +144,7 @@ function polypCommands(desk, polyps, polyp) {
     up: move(-1),
     down: move(1),
     // The key that is being pressed then replaces the field's text.
-    size: {
+    type: {
       run() {
         const field = $("cards").children[at].querySelector("[name=size_mm]");
         field.focus();

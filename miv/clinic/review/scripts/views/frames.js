@@ -5,28 +5,47 @@ import { element, listed, setText, svg } from "./dom.js";
 const MOST_ZOOM = 3;
 
 export function frameOf(exam, box, { loading = "eager" } = {}) {
-  const [[uri, width, height], corners] = [exam.picture(box), exam.boxes.corners[box]];
-  const { id, start } = exam.detectionAt(box);
+  const [corners, { id, start }] = [exam.boxes.corners[box], exam.detectionAt(box)];
   const dataset = { box, detection: id, offset: box - start };
-  const made = element("span", { className: "frame", dataset });
-  if (!uri) {
-    made.append(element("span", { className: "missing" }, "No picture"));
-    return made;
-  }
+  const node = element("span", { className: "frame", dataset });
   const alt = `Detection ${id}, ${exam.when(box)}`;
-  made.append(element("img", { loading, decoding: "sync", draggable: false, alt, src: uri }));
-  if (corners) {
-    const [x, y, right, bottom] = corners;
-    const rectangle = svg("rect", { x, y, width: right - x, height: bottom - y });
-    made.append(svg("svg", { viewBox: `0 0 ${width} ${height}`, "aria-hidden": true }, rectangle));
-    for (const [name, value] of Object.entries(closeUp(corners, width, height)))
-      made.style.setProperty(name, value);
-  }
-  return made;
+  return whenPictured(node, exam.picture(box, node), (picture) => {
+    for (const [name, value] of Object.entries(
+      corners && picture[0] ? closeUp(corners, picture) : {},
+    ))
+      node.style.setProperty(name, value);
+    return { picture, boxes: corners ? [outline(corners)] : [], alt, loading };
+  });
+}
+
+// Fills a frame's node with an `item`, which may be a promise. Until then the node is busy.
+//
+// `partsOf(item)` gives { picture: [uri, width, height], boxes, alt, loading, also }.
+export function whenPictured(node, item, partsOf) {
+  const fill = (known) => {
+    const { picture, boxes, alt, loading = "eager", also } = partsOf(known);
+    const [src, width, height] = picture;
+    if (!src) return node.append(element("span", { className: "missing" }, "No picture"));
+    const image = element("img", { loading, decoding: "sync", draggable: false, alt, src });
+    const sheet = svg("svg", { viewBox: `0 0 ${width} ${height}`, "aria-hidden": true }, ...boxes);
+    return node.append(image, sheet, also ?? "");
+  };
+  if (item instanceof Promise) {
+    node.ariaBusy = "true";
+    node.filled = item.then((known) => {
+      if (known && node.isConnected) fill(known);
+      node.ariaBusy = "false";
+    });
+  } else fill(item);
+  return node;
+}
+
+export function outline([x, y, right, bottom], kind = "flagged") {
+  return svg("rect", { class: kind, x, y, width: right - x, height: bottom - y });
 }
 
 // The scale and shift that show a box with its surroundings in a square cell. stage.css applies them.
-function closeUp([x, y, right, bottom], width, height) {
+function closeUp([x, y, right, bottom], [, width, height]) {
   const side = Math.max(width, height);
   const zoom = Math.max(1, Math.min(side / (2 * Math.max(right - x, bottom - y)), MOST_ZOOM));
   const reach = 50 - 50 / zoom;

@@ -16,6 +16,10 @@ export const KEYS = [
   { command: "previous-screen", keys: ["PageUp"] },
   { command: "next-screen", keys: ["PageDown"] },
   { command: "play", keys: ["p"], shown: "P" },
+  { command: "recording", keys: ["r"] },
+  { command: "add", keys: ["a"], shown: "A" },
+  { command: "back", keys: ["Escape"], shown: "Esc" },
+  { command: "patients", keys: ["l"] },
   { command: "boxes", keys: ["b"] },
   { command: "help", keys: ["?"] },
 ];

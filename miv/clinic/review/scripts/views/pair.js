@@ -19,6 +19,7 @@ export function pairScreen(desk) {
     side,
   });
   const room = Math.max(1, Math.floor(($("body").clientHeight - 44) / THUMBNAIL));
+  const thumbnails = (side) => sample(frames[side], room, view.boxes[side]);
   const partners = partnersOf(exam, reading, polyps[0]);
   const place = partners.findIndex(({ groups }) => groups[1].id === polyps[1].id);
   const turned = (by) => partners[place + by] && pairView(exam, reading, partners[place + by]);
@@ -42,9 +43,10 @@ export function pairScreen(desk) {
       previous: turned(-1),
       next: turned(1),
     },
+    shows: () => [0, 1].flatMap((side) => [view.boxes[side], ...thumbnails(side)]),
     build() {
       const sides = polyps.map((polyp, side) =>
-        sideNode(desk, polyp, sample(frames[side], room, view.boxes[side]), (box) =>
+        sideNode(desk, polyp, thumbnails(side), (box) =>
           desk.show(viewOf(box ?? desk.view.boxes[side], side)),
         ),
       );

@@ -1,4 +1,4 @@
-// What the page prints, on any screen: the patient's finding. findings/printed/finding.css styles it.
+// What the page prints, on any screen: the open finding. findings/printed/finding.css styles it.
 
 import { bestOf, entryOf, polypsOf, referralOf, sizesOf } from "../model/reading.js";
 import { largestSize } from "../model/referral.js";
@@ -7,7 +7,7 @@ import { frameOf } from "./frames.js";
 
 export function fillPrinted({ exam, reading, session }) {
   const [polyps, outcome] = [polypsOf(exam, reading), referralOf(exam, reading)];
-  const { signedAt } = reading;
+  const signedAt = session.isSigned(exam) && reading.signedAt;
   const dismissed = reading.pieces.filter(({ state }) => state === "dismissed").length;
   const largest = largestSize(sizesOf(exam, reading));
   const texts = {

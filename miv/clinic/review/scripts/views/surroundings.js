@@ -1,7 +1,7 @@
 // All that is around the pictures: the bar at the top, the four steps, the question and the buttons.
 
 import { polypsOf, referralOf } from "../model/reading.js";
-import { $, element, plural, setText } from "./dom.js";
+import { $, element, listed, plural, setText } from "./dom.js";
 import { KEYS } from "./keys.js";
 
 export function drawSurroundings(desk) {
@@ -25,38 +25,65 @@ export function drawSurroundings(desk) {
   );
 }
 
-function drawTop({ page, session, exam, reading, questions }) {
-  const signed = session.exams.filter((one) => session.reading(one).signedAt).length;
+function drawTop({ page, session, exam, reading, questions, view }) {
   const outcome = referralOf(exam, reading);
   const soFar = questions.isDone ? "" : " so far";
+  const { exam_date, accession } = exam.facts.heading;
   const texts = {
     "patient-id": exam.id,
-    progress: `${signed} of ${session.exams.length} signed`,
+    stated: listed(exam_date, accession),
+    progress: session.progress,
     count: `${plural(polypsOf(exam, reading).length, "polyp")}${soFar}`,
     referral: `Referral: ${outcome}`,
     "reader-shown": session.reader,
-    "storage-notice": session.notice,
   };
   for (const [id, text] of Object.entries(texts)) setText($(id), text);
   // A referral that rests on half an examination would only mislead.
   $("referral").hidden = !questions.isDone;
   $("referral").dataset.referral = outcome;
-  $("signed").hidden = !reading.signedAt;
+  $("signed").hidden = !session.isSigned(exam);
+  $("amending").hidden = !session.standing(exam).hasSigned || Boolean(reading.signedAt);
   $("unfamiliar").hidden = !exam.facts.unfamiliar;
-  $("storage-notice").hidden = !session.notice;
-  $("undo").ariaDisabled = String(!session.history(exam).answers.length);
-  $("download").classList.toggle("due", session.store.isDue);
-  const which = `${page.title}${page.part ? `, page ${page.part}` : ""} ${page.header.result_id.slice(0, 6)}`;
-  document.title = `${exam.id} · ${session.reader} · ${which}`;
+  $("undo").ariaDisabled = String(!session.history(exam).canUndo);
+  $("recording").hidden = !exam.recording;
+  $("recording").ariaPressed = String(view.kind === "recording");
+  $("download")?.classList.toggle("due", session.isDue);
+  if (session.saving) setText($("saving"), ($("saving").dataset.state = session.saving));
+  // A browser's history keeps titles, so the served page's has no id.
+  document.title = listed(!page.isServed && exam.id, session.reader, page.title);
 }
 
-function drawSteps({ questions: { likely, flags, suspects, pairs, isDone }, reading, screen }) {
+// The lines above the steps. They take room from the stage, so they are drawn before it.
+export function drawNotices({ session, exam }) {
+  const { text = "", actions = {} } = session.notice || {};
+  const { cautions, newer, hasEarlierReview } = exam.facts;
+  const earlier = "The boxes have changed since an earlier review, which no longer counts.";
+  const lines = [...cautions, ...(hasEarlierReview ? [earlier] : [])];
+  fill($("cautions"), lines, () => lines.map((line) => element("p", {}, line)));
+  $("newer-groups").hidden = !newer;
+  fill($("storage-notice"), text ? [text, ...Object.keys(actions)] : [], () => [
+    element("span", {}, text),
+    ...Object.keys(actions).map((label) => {
+      const onclick = () => session.notice.actions[label]();
+      return element("button", { type: "button", onclick }, label);
+    }),
+  ]);
+}
+
+// Builds a node's children anew only if their `texts` have changed. With none, it is hidden.
+function fill(node, texts, build) {
+  node.hidden = !texts.length;
+  if (node.textContent !== texts.join("")) node.replaceChildren(...(texts.length ? build() : []));
+}
+
+function drawSteps({ questions, session, exam, screen }) {
+  const { likely, flags, suspects, pairs, isDone } = questions;
   const left = (count) => (count ? `${count.toLocaleString("en")} left` : "✓");
   const states = {
     groups: left(likely.length),
     sheet: left(flags.length + suspects.length),
     pairs: pairs.length || isDone ? left(pairs.length) : "",
-    finding: reading.signedAt ? "✓" : "",
+    finding: session.isSigned(exam) ? "✓" : "",
   };
   for (const [step, state] of Object.entries(states)) {
     $(`to-${step}`).ariaCurrent = step === screen.step ? "step" : "false";

@@ -11,7 +11,7 @@ let drawn = {};
 
 export function drawTimeline(desk) {
   const { exam, reading, view } = desk;
-  if (drawn.exam !== exam) drawn = drawLanes(exam);
+  if (drawn.exam !== exam || drawn.size !== exam.size) drawn = drawLanes(exam);
   if (drawn.pieces !== reading.pieces) drawGroups(desk);
   const viewed = view.boxes ?? (view.box === undefined ? [] : [view.box]);
   const current = viewed.map((box) => pieceAt(reading, box).group);
@@ -71,7 +71,7 @@ function drawLanes(exam) {
   $("timeline").replaceChildren(
     ...rows.flatMap(([name, node]) => [element("bdi", {}, name), node]),
   );
-  return { exam, share, lanes };
+  return { exam, size: exam.size, share, lanes };
 }
 
 function ticks(axis, from, to) {

@@ -1,0 +1,199 @@
+"""The server's routes. `review/scripts/served/` is their client."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Depends, FastAPI, Query, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse, Response
+from pydantic import FiniteFloat
+
+from flows.desk.guard import Guard
+from flows.desk.pictures import find_flag, find_time, pictures_of, reel_of, reels_of
+from flows.desk.sittings import (
+    Name,
+    OverwriteError,
+    Save,
+    known,
+    open_sitting,
+    save_sitting,
+    standing,
+)
+from flows.desk.worklist import WorkList
+from miv.clinic.cases.case import Case
+from miv.clinic.cases.result import OutdatedError, Result
+from miv.clinic.findings.readings import Record, identity
+from miv.clinic.review.content import describe_added
+from miv.clinic.review.page import served_page
+from storage.errors import InputError
+from storage.files.identity import fingerprint
+from storage.wording import examinations
+
+_UNFRAMED = "frame-ancestors 'none'"
+_MOST_PICTURES = 64
+
+
+class UnlistedError(InputError):
+    """The result has no such examination, or nothing of it that this reader may see."""
+
+
+@dataclass
+class Site:
+    """What the routes share."""
+
+    result: Result
+    worklist: WorkList
+    unpublished: set[str] = field(default_factory=set)
+    """The cases whose last save failed, perhaps after its commit and before its files were out."""
+
+
+class Renaming(Record):
+    reader: Name
+    corrected: Name
+
+
+class Missed(Record):
+    """A polyp that the detector missed."""
+
+    groups_id: str
+    place: int
+    corners: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat] | None = None
+
+
+async def _site(request: Request) -> Site:
+    return request.app.state.site
+
+
+Shared = Annotated[Site, Depends(_site)]
+
+
+def _case(key: str, site: Shared) -> Case:
+    try:
+        case = site.result.case(key)
+    except InputError as error:
+        raise UnlistedError(str(error)) from None
+    if not case.record.is_listed:
+        raise UnlistedError("This examination has been taken out of the result.")
+    return case
+
+
+Listed = Annotated[Case, Depends(_case)]
+Reader = Annotated[Name, Query()]
+Numbers = Annotated[list[int], Query(alias="id", max_length=_MOST_PICTURES)]
+api = APIRouter(prefix="/api")
+
+
+@api.get("/readers")
+def readers(site: Shared) -> Response:
+    return JSONResponse(list(site.worklist.readers().items()))
+
+
+@api.post("/readers/rename")
+def rename(site: Shared, names: Renaming) -> Response:
+    """Correct a name in every examination, or in none."""
+    cases = site.worklist.cases_of(names.reader)
+    if identity(names.reader) != identity(names.corrected):
+        taken = {case.key for case in site.worklist.cases_of(names.corrected)}
+        if both := [case.heading for case in cases if case.key in taken]:
+            raise InputError(f"{names.corrected} has work on {examinations(both)} already.")
+    for case in cases:
+        site.result.rename(case.key, names.reader, names.corrected)
+    site.result.publish()
+    return JSONResponse({})
+
+
+@api.get("/cases")
+def cases(site: Shared, reader: Reader) -> Response:
+    return JSONResponse(site.worklist.rows(reader))
+
+
+@api.get("/cases/{key}")
+def sitting(case: Listed, reader: Reader, groups_id: str = "") -> Response:
+    return JSONResponse(open_sitting(case, reader, groups_id))
+
+
+@api.put("/cases/{key}/work")
+def save(site: Shared, case: Listed, work: Save) -> Response:
+    """Answer once the work, and any finding that it signs, is on the disk."""
+    is_retry = case.key in site.unpublished
+    site.unpublished.add(case.key)
+    revision = save_sitting(site.result, case, work)
+    if is_retry:
+        site.result.publish()
+    site.unpublished.discard(case.key)
+    return JSONResponse({"revision": revision, **standing(site.result.case(case.key), work.reader)})
+
+
+@api.get("/cases/{key}/finding.pdf")
+def finding(case: Listed, reader: Reader) -> Response:
+    if not case.finding or identity(reader) not in case.signers:
+        raise UnlistedError("You have signed no finding of this examination.")
+    headers = {
+        "content-disposition": f"inline; filename*=UTF-8''{quote(case.name)}.pdf",
+        "content-security-policy": _UNFRAMED,  # A stricter one stops some browsers' viewers.
+    }
+    return Response(case.blobs.get(case.finding.files[".pdf"]), 200, headers, "application/pdf")
+
+
+@api.get("/cases/{key}/pictures")
+def pictures(case: Listed, groups_id: str, wanted: Numbers) -> Response:
+    return JSONResponse(pictures_of(case, known(case, groups_id), wanted))
+
+
+@api.get("/cases/{key}/recordings")
+def recordings(case: Listed, picture: int = -1) -> Response:
+    """List the recordings, and say where in them a flagged picture lies."""
+    reels = reels_of(case)
+    number, place = find_flag(reels, picture)
+    return JSONResponse({"reels": [one.summary() for one in reels], "reel": number, "place": place})
+
+
+@api.get("/cases/{key}/recordings/{number}/place")
+def locate(case: Listed, number: int, at: Annotated[str, Query(max_length=40)]) -> Response:
+    reel_of(case, number)
+    number, place = find_time(reels_of(case), number, at)
+    return JSONResponse({"reel": number, "place": place})
+
+
+@api.get("/cases/{key}/recordings/{number}/frames")
+def frames(case: Listed, number: int, places: Numbers) -> Response:
+    items, faults = reel_of(case, number).show(places)
+    return JSONResponse({"items": items, "faults": faults})
+
+
+@api.post("/cases/{key}/recordings/{number}/boxes")
+def add_box(site: Shared, case: Listed, number: int, missed: Missed) -> Response:
+    """Store a box. It counts for a reader once their reading names it."""
+    own = case.examination(groups_id=known(case, missed.groups_id))
+    name = site.result.add_box(case.key, reel_of(case, number).cells(missed.place, missed.corners))
+    grown = site.result.case(case.key).with_added(own, [name])
+    return JSONResponse({"id": name, "box": describe_added(own, grown)[name]})
+
+
+def review_app(result: Result, token: str) -> Guard:
+    """Return the whole server, as an ASGI application."""
+    app = FastAPI(openapi_url=None, docs_url=None, redoc_url=None, redirect_slashes=False)
+    app.state.site = Site(result, WorkList(result.folder))
+    page, policy = served_page(fingerprint(str(result.folder)))
+    headers = {"content-security-policy": f"{policy}; {_UNFRAMED}"}
+    app.add_api_route("/", lambda: HTMLResponse(page, headers=headers))
+    app.include_router(api)
+    for kind in (InputError, OSError, RequestValidationError):
+        app.add_exception_handler(kind, _refused)
+    return Guard(app, token)
+
+
+async def _refused(_: Request, error: Exception) -> Response:
+    reply: dict[str, Any] = {"error": str(error)}
+    status = 400
+    if isinstance(error, RequestValidationError):
+        fault = error.errors()[0]
+        reply["error"] = f"Bad request ({'.'.join(map(str, fault['loc']))}: {fault['msg']})."
+    elif isinstance(error, OverwriteError):
+        reply["revision"], status = error.revision, 409
+    elif isinstance(error, OutdatedError | UnlistedError):
+        status = 409 if isinstance(error, OutdatedError) else 404
+    elif isinstance(error, OSError) or isinstance(error.__cause__, OSError):
+        status = 503
+    return JSONResponse(reply, status)
