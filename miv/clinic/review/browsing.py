@@ -19,6 +19,7 @@ from storage.frames.sources import Frame, FrameReader
 from storage.frames.video import is_video
 from storage.importers.boxes.recordings import FolderRecording, VideoRecording, open_recording
 from storage.tables.columns import (
+    BLANK,
     OF_EXAMINATION,
     SECONDS,
     clock_time,
@@ -100,7 +101,8 @@ class Reel:
         heading = self.examination.heading
         texts = {name: getattr(heading, name) for name in ("patient_id", *OF_EXAMINATION)}
         texts |= {"path": path, "frame_hash": frame_hash, "camera": self.camera}
-        cells = {name: text for name, text in texts.items() if text} | {"frame": int(number)}
+        cells = {name: text for name, text in texts.items() if text}
+        cells |= {"frame": int(number), BLANK: False}
         if not np.isnan(seconds):
             cells[SECONDS] = float(seconds)
         if corners:

@@ -15,7 +15,6 @@ from storage.files.formats import stamped
 PAGE_BYTES = 100_000_000
 """The most that a file may take."""
 _TEMPLATE = "review/templates/review.html.j2"
-_MARKUP_BYTES = 20_000  # More than the templates take.
 _REVIEW, _DISPUTES = "Polyp review", "Disagreements"
 
 
@@ -37,7 +36,7 @@ def write_review(
     settles: on a page of disagreements, the signatures. Each page passes on those of its own cases
     """
     title, assets = _DISPUTES if settles else _REVIEW, _assets()
-    room = PAGE_BYTES - _MARKUP_BYTES - sum(len(text.encode()) for text in assets.values())
+    room = PAGE_BYTES - len(served_page(result_id)[0].encode())  # That has the most markup.
     listed, faults = [], []
     for number, (batch, is_last) in enumerate(_batches(briefs, settles, room), 1):
         is_alone, link = is_last and number == 1, f"{path.stem}/{number}.html"

@@ -53,7 +53,7 @@ def count_runs(table, folder):
         order = np.argsort(flags.numbers)
         rows = flags.rows.iloc[order]
         runs = (rows["frame"].diff().abs() != 1).cumsum().to_numpy(int)
-        columns = {"detection_id": [f"d{run}" for run in runs], "group_id": runs}
+        columns = {"detection_id": pd.array([f"d{run}" for run in runs], str), "group_id": runs}
         boxes = pd.DataFrame(columns | {"p_polyp": 0.9, QUALITY: 0.0}, flags.numbers[order])
         pairs = pd.DataFrame(columns=["detection_a", "detection_b", "probability", "likeness"])
         counted.append((flags, Proposal(boxes, pairs, Terms(matcher="c0ffee"), Doubts())))

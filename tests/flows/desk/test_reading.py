@@ -29,7 +29,12 @@ def test_two_readers_sign_blind_and_a_third_settles_in_two_sittings(visitor, mak
     with first.page.context.expect_event("request", lambda sent: ".pdf" in sent.url):
         first.click("#pdf")
     assert first.press("Enter").text("#patient-id") == "q"
-    assert table(made.folder / "findings.csv").iloc[0, [0, 1, 3, 5]].tolist() == ["p", "A", "1", "yes"]
+    assert table(made.folder / "findings.csv").iloc[0, [0, 1, 3, 5]].tolist() == [
+        "p",
+        "A",
+        "1",
+        "yes",
+    ]
 
     second = visitor().open(address, "B")
     assert second.listed == {"q": ("new", "new"), "p": ("new", "signed")}
@@ -106,7 +111,10 @@ def test_a_signature_stands_until_the_next_and_undo_never_brings_back_an_old_one
     signed = made.reading("p", sizes=["4"])
     made.apply(made.decisions("Raeder", signed))
     reader = visitor().open(serve(made.folder), "Raeder").choose("p")
-    assert (reader.sizes, reader.press("u").status) == (["4"], "Nothing to undo in this examination.")
+    assert (reader.sizes, reader.press("u").status) == (
+        ["4"],
+        "Nothing to undo in this examination.",
+    )
     assert "stands until you sign again" in reader.enter("9").status
     assert (reader.saved(), made.case("p").finding.number) == (True, 1)
     assert reader.sign().press("u u").saved()

@@ -123,8 +123,9 @@ def test_a_page_holds_no_path_and_nothing_from_a_frames_comment(tmp_path):
 def test_patients_that_overfill_a_file_go_on_pages_whose_downloads_apply_together(
     reader, make, monkeypatch
 ):
-    monkeypatch.setattr(page, "PAGE_BYTES", 1500)
-    made = make({name: [["a"]] for name in ("p", "q", "r")})
+    groups = {name: [["a"]] for name in ("p", "q", "r")}
+    monkeypatch.setattr(page, "PAGE_BYTES", make(groups).page.stat().st_size)
+    made = make(groups)
     reader.open(made.page, name=None)
     assert reader.all("h2") == ["Page 1", "Page 2"]
     reader.page.click("text=q 1 detection")
