@@ -38,15 +38,16 @@ class Content:
 
 def offline_content(brief: Brief, room: int) -> Content:
     """Describe an examination in all its groups, and draw its frames to fit `room` bytes."""
-    shown = {name for one in (brief, *brief.others) for name in _shown_pictures(one)}
-    patient = describe(brief, shown) | {"others": [describe(one, shown) for one in brief.others]}
+    patient, *others = each = [describe(one, _shown_boxes(one)) for one in (brief, *brief.others)]
+    shown = {name for one in each for name in one["boxes"]["picture"]} - {None}
+    patient["others"] = others
     size = len(json.dumps(patient)) + _BESIDE_URI * len(shown)
     rows = brief.examination.rows
     names = picture_ids(brief.examination)
     drawn = draw_pictures(rows[names.isin(shown)], among=rows, room=room - size)
     places = zip(names[names.isin(shown)].tolist(), drawn.positions, strict=True)
     pictures = {name: drawn.pictures[at] for name, at in places}
-    for one in (patient, *patient["others"]) if drawn.is_reduced else ():
+    for one in each if drawn.is_reduced else ():
         one["cautions"].append(_REDUCED)
     size += sum(len(picture.uri) for picture in pictures.values())
     return Content(patient, pictures, drawn.faults, size)
@@ -55,15 +56,17 @@ def offline_content(brief: Brief, room: int) -> Content:
 def describe(brief: Brief, shown: Collection[int] | None = None) -> dict[str, Any]:
     """Describe an examination, with the likeliest polyp first.
 
-    shown: the `picture_ids` that the page can show, if not all
+    shown: the boxes that have a picture, if not all
     """
     own = brief.examination
     detections = [(name, group) for group, names in own.groups.items() for name in names]
     position = {name: at for at, (name, _) in enumerate(detections)}
     order = [box for name, _ in detections for box in own.detections[name]]
-    axis, columns = _axis(own), _columns(own, _axis(own))
+    columns = _columns(own, axis := _axis(own))
     if shown is not None:
-        columns["picture"] = [name if name in shown else None for name in columns["picture"]]
+        columns["picture"] = [
+            own if at in shown else None for at, own in enumerate(columns["picture"])
+        ]
     opinions = [(name, one.model_dump(mode="json")) for name, one in brief.opinions.items()]
     return {
         "id": str(own.heading),
@@ -128,13 +131,12 @@ def _listed(values: np.ndarray) -> list[Any]:
     return [None if no else row for no, row in zip(is_unknown, values.tolist(), strict=True)]
 
 
-def _shown_pictures(brief: Brief) -> list[int]:
-    """Choose a file's pictures: all, unless a detection or the examination has too many."""
+def _shown_boxes(brief: Brief) -> set[int]:
+    """Choose the boxes that a file pictures: all, unless there are too many."""
     own, start = brief.examination, brief.start
     likely = [part for polyp in start.polyps for part in polyp.parts]
     best = {own.box(polyp.best) for polyp in start.polyps}
-    boxes = best | _thinned(own, likely, least=3) | _thinned(own, start.dismissed, least=1)
-    return picture_ids(own).iloc[sorted(boxes)].tolist()
+    return best | _thinned(own, likely, least=3) | _thinned(own, start.dismissed, least=1)
 
 
 def _thinned(own: Examination, parts: Sequence[Part], *, least: int) -> set[int]:

@@ -88,7 +88,7 @@ def test_a_box_lies_on_its_pixels_and_can_be_hidden(reader, make):
     assert [box["left"] - left, box["width"]] == pytest.approx(
         [side * 8 / 48, side * 22 / 48], abs=3
     )
-    assert not any(reader.press("b").all(".frame svg", "one.checkVisibility()"))
+    assert not any(reader.press("b").all(".frame rect", "one.checkVisibility()"))
 
 
 def test_the_sheet_shows_a_small_box_close_up(reader, make):
