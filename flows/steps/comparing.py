@@ -44,10 +44,7 @@ def compare_studies(
     if len(features) > 2:
         raise InputError("Give --features once for each side, or once for both.")
     if second is None:
-        second, features = (
-            first,
-            features if len(features) == 2 else _two_feature_sets(first, features),
-        )
+        second, features = first, _two_feature_sets(first, features)
     folder, wanted = check_output("comparison", out), [*features, *features, None, None]
     a, b = _read(first, wanted[0]), _read(second, wanted[1])
     common = _common_patients(a.record, b.record, f"{first} and {second} cannot be compared")
@@ -69,13 +66,13 @@ def compare_studies(
 
 def _two_feature_sets(study: Path, given: Sequence[str]) -> list[str]:
     """Complete the `given` names to two feature sets of a study, if there is only one way."""
-    names = list(dict.fromkeys([*given, *_results(study)["features"]]))
+    known = _results(study)["features"].unique().tolist()
+    names = list(given if len(given) == 2 else dict.fromkeys([*given, *known]))
     if len(names) == 1:
         raise InputError(
             f"{study} has only one feature set. Give a second study to compare it with."
         )
     if len(names) > 2:
-        known = _results(study)["features"].unique().tolist()
         raise InputError(
             f"{study} has the feature sets {some(known)}. "
             f"Name two of them, as in --features {known[0]} --features {known[1]}."
@@ -99,10 +96,9 @@ def _read(study: Path, features: str | None) -> Side:
     try:
         rows = results if features is None else results[results["features"] == features]
         rows = rows.astype({"val_auc": float, "val_loss": float})
-        best = rows.sort_values(["chosen", "val_auc", "val_loss"], ascending=[False, False, True])
-        features, pooling, heads, is_chosen = best[["features", "pooling", "heads", "chosen"]].iloc[
-            0
-        ]
+        rows = rows.sort_values(["chosen", "val_auc", "val_loss"], ascending=[False, False, True])
+        best = rows.iloc[0]
+        features, pooling, heads, is_chosen = best[["features", "pooling", "heads", "chosen"]]
         heads = int(float(heads)) if heads else None
         exemplars = read_test_predictions(study / PREDICTIONS, features, pooling, heads)
         has_tallies = is_chosen and (study / TALLIES).exists()

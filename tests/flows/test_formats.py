@@ -121,6 +121,17 @@ def test_a_stored_study_gives_its_results_again_with_nothing_encoded_or_fitted(m
     pd.testing.assert_frame_equal(pd.read_csv(folder / "results.csv")[list(before)], before)
 
 
+@each(ARCHIVES[:1])
+def test_a_stored_study_keeps_its_matcher_once_the_images_are_archived(miv, stored):
+    folder = stored / "workspace/studies/whitened"
+    before = Matcher.load(folder / "matcher").identify(stored / "detections/detections.csv").pairs
+    shutil.rmtree(stored / "cohort")
+    output = miv("report", "--name", "whitened", "--workspace", stored / "workspace")
+    assert "keeps the matcher that it has" in output
+    after = Matcher.load(folder / "matcher").identify(stored / "detections/detections.csv").pairs
+    pd.testing.assert_frame_equal(after, before)
+
+
 def test_stored_studies_can_be_compared_and_pruning_keeps_their_work(miv, stored):
     workspace = stored / "workspace"
     before = {name: contents(workspace / name) for name in ("extractions", "fits", "features.zarr")}

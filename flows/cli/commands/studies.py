@@ -85,12 +85,14 @@ def report(
     """Write a trained study's tables, report and matcher, with the settings it was trained on."""
     from storage.errors import InputError
     from storage.tables.frame_table import locate
-    from storage.workspace.studies import read_settings, trained_plan
+    from storage.workspace.studies import SUBGROUPS, read_settings, trained_plan
 
     trained_on = read_settings(trained_plan(job.workspace, job.name))["study"]["cohort"]
     if cohort and str(locate(cohort)) != trained_on:
         raise InputError(f"The study {job.name} is of {trained_on}, not {cohort}. Check --name.")
-    _show_study(_stages().aggregate(job.workspace, job.name, by))
+    _show_study(folder := _stages().aggregate(job.workspace, job.name, by))
+    if by:
+        terminal.say(f"By {by}: {folder / SUBGROUPS}")
 
 
 def _check_inputs(job: "Job") -> None:

@@ -83,8 +83,8 @@ def judge_aim(share: float, validation: Measurement, test: Measurement) -> State
     if not hidden:
         return Statement(f"{aim} No examination had several, so that is unchecked.", True)
     found = " and ".join(f"{in_full(own, 'polyps_hidden')} {p}" for p, own in hidden.items())
-    # As it is printed, so that "2.0%" never misses an aim of 2%.
-    if missed := [place for place, own in hidden.items() if round(own.value, 3) > share]:
+    # Also as it is printed, so that "2.0%" never misses an aim of 2%.
+    if missed := [p for p, own in hidden.items() if min(own.value, round(own.value, 3)) > share]:
         return Statement(
             f"{aim} It hid {found}, so it missed that aim {' and '.join(missed)}. "
             "To merge less, count with a lower --hidden-share.",
