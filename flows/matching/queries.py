@@ -1,5 +1,6 @@
 """Encoding a picture for `nearest`. `storage` finds this through an entry point."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,8 @@ def picture_encoder(
             "Pictures are now prepared in another way than when this set was encoded. "
             + ("Run `miv extract`." if is_study else "Count the examinations again.")
         )
+    # In a notebook without widgets, tqdm says this when a model's library imports it.
+    warnings.filterwarnings("ignore", "IProgress not found")
     if isinstance(weights, Workspace):
         encoder = _of_workspace(spec, weights.encoder_files(record))
     else:

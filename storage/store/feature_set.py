@@ -193,5 +193,5 @@ def _damaged(features: FeatureSet, why: str) -> DamagedError:
 
 def repair_hint(place: Place) -> str:
     if _is_zipped(place):
-        return "Count the examination again to repair it."
+        return "Open the result again. If that does not help, count the examination again."
     return f"Run `miv {'store push' if isinstance(place, S3Path) else 'extract'}` to repair it."

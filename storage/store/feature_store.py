@@ -14,9 +14,11 @@ from storage.files.formats import read_record_in
 from storage.files.identity import HASH
 from storage.files.layout import Workspace
 from storage.files.s3 import P, Place, S3Path, place_of
+from storage.store.exploring.results import EXAMINATIONS, RESULT_RECORD, sets_of_result
 from storage.store.exploring.searchable import SearchableSet
 from storage.store.exploring.versions import SearchableVersion
 from storage.store.feature_set import FeatureSet, NotStoredError, repair_hint
+from storage.wording import plural, some
 
 _LISTED = ["features", "version", "current", "created", "frames", "patients", "polyps", "width"]
 _LISTED += ["model", "image_size", "precision", "fingerprint", "cohort"]
@@ -33,14 +35,16 @@ class FeatureStore:
 
     @classmethod
     def open(cls, path: str | Path) -> "FeatureStore":
-        """Open a workspace or its `features.zarr`, or a store that was pushed to `s3://…`."""
+        """Open a workspace or its `features.zarr`, a store pushed to `s3://…`, or a result."""
         given = place_of(path, of="feature store")
         workspace = _workspace_of(given) if isinstance(given, Path) else None
         folder = (workspace.store if workspace else given).resolve()
+        if isinstance(folder, Path) and (folder / RESULT_RECORD).is_file():
+            return ResultStore(folder)
         if not (folder / "zarr.json").is_file():
             raise InputError(
-                f"{folder} is no feature store. `miv extract` writes WORKSPACE/features.zarr, and "
-                "`miv store push` copies it to S3."
+                f"{folder} is no feature store, and no result. `miv extract` writes "
+                "WORKSPACE/features.zarr, and `miv store push` copies it to S3."
             )
         read_record_in("feature store", folder)
         return cls(folder, workspace)
@@ -48,14 +52,8 @@ class FeatureStore:
     def list(self) -> pd.DataFrame:
         """Describe every version of every set, oldest first within a set."""
         rows = [
-            {
-                **features.provenance,
-                **features.provenance["encoder"],
-                "features": features.name,
-                "version": features.version,
-                "current": features.version == current_version(self.path / features.name),
-            }
-            for features in map(FeatureSet, version_folders(self.path))
+            _described(own, is_current=own.version == self._current(own.name))
+            for own in map(FeatureSet, version_folders(self.path))
         ]
         table = pd.DataFrame(rows, columns=_LISTED)
         return table.sort_values(["features", "created"], ignore_index=True)
@@ -83,6 +81,50 @@ class FeatureStore:
 
     def _current(self, name: str) -> str:
         return current_version(self.path / name)
+
+
+class ResultStore(FeatureStore):
+    """A result's examinations as they were when it was opened: `store["examinations"]`.
+
+    Two encoders' embeddings cannot be compared. If it has several, each is a set of its own:
+    `store["examinations/VERSION"]`.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, None)
+        self._sets = {f"{EXAMINATIONS}/{own.version}": own for own in sets_of_result(path)}
+
+    def list(self) -> pd.DataFrame:
+        """Describe each encoder's set."""
+        rows = [_described(own, is_current=len(self._sets) == 1) for own in self._sets.values()]
+        return pd.DataFrame(rows, columns=[*_LISTED, EXAMINATIONS])
+
+    def __getitem__(self, name: str) -> SearchableSet:
+        if name in self:
+            return self._sets.get(name) or next(iter(self._sets.values()))
+        if name != EXAMINATIONS:
+            raise NotStoredError(f"{self.path} has no set {name!r}. It has: {some([*self])}.")
+        choices = [
+            f"{key!r} ({own.provenance['encoder']['model']}, "
+            f"{plural(own.provenance[EXAMINATIONS], 'examination')})"
+            for key, own in self._sets.items()
+        ]
+        raise NotStoredError(
+            f"Different encoders have counted the examinations in {self.path}, and their "
+            "embeddings cannot be compared. Count them all with one matcher, or choose: "
+            f"{some(choices)}."
+        )
+
+    def __contains__(self, name: str) -> bool:
+        return name in (*self._sets, *self)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._sets if len(self._sets) > 1 else [EXAMINATIONS])
+
+
+def _described(features: FeatureSet | SearchableSet, *, is_current: bool) -> dict[str, Any]:
+    names = {"features": features.name, "version": features.version, "current": is_current}
+    return features.provenance | features.provenance["encoder"] | names
 
 
 def _workspace_of(folder: Path) -> Workspace | None:

@@ -32,10 +32,10 @@ def laid_out(embeddings: np.ndarray) -> np.ndarray:
 
 def draw_map(points: np.ndarray, values: pd.Series, title: str, axes: Axes | None) -> Axes:
     """Draw points (row, 2), coloured on a scale if `values` are measures, and else by value."""
-    axes = axes or plt.subplots(layout="constrained")[1]
+    axes = axes or plt.subplots(figsize=(9, 5.5), layout="constrained")[1]
     name, size = str(values.name), np.clip(6000 / len(points), 4, 36)
     is_known = (values.notna() & (values != "")).to_numpy()
-    is_measure = values.dtype.kind in "iuf" and not name.endswith("_id")
+    is_measure = values.dtype.kind in "iuf" and not name.endswith("_id") and name != "fold"
     marks = {}
 
     def scatter(rows: np.ndarray, colour: Any, marker: str = "o") -> PathCollection:
@@ -47,7 +47,9 @@ def draw_map(points: np.ndarray, values: pd.Series, title: str, axes: Axes | Non
         if is_measure:
             axes.figure.colorbar(scatter(is_known, values[is_known]), ax=axes, label=name)
         else:
-            labels = sorted(set(texts := values.astype(str)[is_known]), key=natural_order)
+            labels = sorted(
+                set(texts := values[is_known].convert_dtypes().astype(str)), key=natural_order
+            )
             styles = pd.Index(labels).get_indexer(texts) % len(_STYLES)
             for style, (marker, colour) in enumerate(_STYLES[: len(labels)]):
                 own = np.flatnonzero(is_known)[styles == style]
@@ -67,4 +69,5 @@ def draw_map(points: np.ndarray, values: pd.Series, title: str, axes: Axes | Non
                 frameon=False,
             )
         axes.set(xticks=[], yticks=[], title=title)
+        axes.set_aspect("equal", adjustable="datalim")
     return axes

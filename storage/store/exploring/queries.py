@@ -20,8 +20,6 @@ def query_frame(picture: Any, frame: Any, box: Any, *, view: str) -> Frame:
     path, number = str(place_of(picture, of="picture").absolute()), frame_number(str(frame))
     if is_video(path) and number is None:
         raise InputError(f"{path} is a video. Add frame=NUMBER, counted from 0.")
-    if frame is not None and not is_video(path):
-        raise InputError(f"{path} is no video. Leave `frame` out.")
     if box is not None and view == "frame":
         raise InputError("This set encodes whole frames, and no boxes. Leave `box` out.")
     found = Frame(path, number=number or 0)

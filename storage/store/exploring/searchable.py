@@ -19,7 +19,7 @@ from storage.store.exploring.queries import query_frame, query_vector
 from storage.store.exploring.showing import PicturedTable, Tile, tiles_of
 from storage.store.exploring.similarity import CosineSearch
 from storage.store.feature_set import CHUNK_ROWS, FeatureSet, NotStoredError, read_across
-from storage.tables.columns import KEYS
+from storage.tables.columns import CROP_HASH, KEYS
 from storage.wording import plural, some
 
 if TYPE_CHECKING:
@@ -190,7 +190,7 @@ class SearchableSet(ABC):
 
     @cached_property
     def _keys(self) -> pd.DataFrame:
-        return self._read_keys()
+        return long_columns_last(self._read_keys())
 
     @cached_property
     def _encode(self) -> Callable[[Frame], np.ndarray]:
@@ -253,6 +253,11 @@ class SearchableSet(ABC):
             name="embedding",
             attrs={"feature_set": self.name, "version": self.version},
         )
+
+
+def long_columns_last(keys: pd.DataFrame) -> pd.DataFrame:
+    """Move the path and the hashes to the end, where they hide nothing on a screen."""
+    return keys[sorted(keys, key=lambda name: name in ("path", "frame_hash", CROP_HASH))]
 
 
 def _named(patient: Any, polyp: Any, frame: Any, columns: Conditions) -> Conditions:

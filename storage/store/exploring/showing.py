@@ -12,7 +12,7 @@ from storage.frames.boxes import Box
 from storage.frames.burned_in import sample_of
 from storage.frames.sources import Frame
 from storage.frames.thumbnails import thumbnail_uri
-from storage.tables.columns import KEYS, corners_of, frames_of
+from storage.tables.columns import KEYS, corners_of, frames_of, optional
 
 MOST_SHOWN = 24
 _SIDE = 144
@@ -75,11 +75,14 @@ def with_pictures(html: str | None, rows: PicturedTable) -> str | None:
 
     if not html or not _lists_frames(rows):
         return html
-    tiles = tiles_of(rows.iloc[:MOST_SHOWN], rows if rows._all_keys is None else rows._all_keys)
+    shown = rows.iloc[:MOST_SHOWN]
+    tiles = tiles_of(shown, rows if rows._all_keys is None else rows._all_keys)
+    similarities = optional(shown, "similarity", None)
+    headings = [f"similarity {own:.3f}" if isinstance(own, float) else "" for own in similarities]
     environment = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
     return environment.get_template("pictures.html.j2").render(
         query=rows._query and _drawn(rows._query, "query"),
-        pictures=list(map(_drawn, tiles)),
+        pictures=list(map(_drawn, tiles, headings)),
         total=len(rows),
         side=_SIDE,
         values=html,
@@ -99,15 +102,14 @@ def _lists_frames(rows: pd.DataFrame) -> bool:
 
 def _caption(row: dict[str, Any]) -> list[str]:
     lines = [f"{word} {row[key]}" for key, word in _CAPTIONS.items() if row.get(key)]
-    similarity = [f"similarity {row['similarity']:.3f}"] if "similarity" in row else []
-    return [*similarity, *lines, f"frame {row['frame']}"]
+    return [*lines, f"frame {row['frame']}"]
 
 
-def _drawn(tile: Tile, *heading: str) -> dict[str, Any]:
+def _drawn(tile: Tile, heading: str) -> dict[str, Any]:
     try:
         if not tile.frame.path:
             raise InputError("Its path is not known here.")
         picture = {"uri": thumbnail_uri(tile.frame, side=_PIXELS, among=tile.among)}
     except InputError as error:
         picture = {"fault": str(error)}
-    return {**picture, "caption": [*heading, *tile.caption]}
+    return {**picture, "heading": heading, "caption": tile.caption}

@@ -9,40 +9,47 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 
 from storage.store.feature_set import BLOCK_ROWS
 
-SKETCH_BYTES = 2 * 2**30
-"""The most that a set's sketch may take. The blocks past it are read in every search."""
+SKETCH_BYTES = 4 * 2**30
+"""The most that a sketch takes, or half of the free memory. The rest is read in every search."""
 
 _CACHED_BYTES = 2**19  # So much of a sketch is turned into floats at a time, to stay in the cache.
 
 
 class _Sketch(NamedTuple):
-    codes: np.ndarray  # (row, channel), int8
-    lengths: np.ndarray  # (row,): of the codes.
-    slack: np.ndarray  # (row,): the angle between a row and its codes.
+    """Unit vectors, each as about `low + codes * step`."""
+
+    codes: np.ndarray  # (row, channel), uint8
+    low: np.ndarray  # (channel,)
+    step: np.ndarray  # (channel,)
+    lengths: np.ndarray  # (row,): of the rounded vectors.
+    slack: np.ndarray  # (row,): a bound on the angle between a row and its rounded vector.
 
     @classmethod
     def of(cls, units: np.ndarray) -> "_Sketch":
-        largest = np.abs(units).max(axis=1, keepdims=True).clip(min=1e-12)
-        rounded = np.rint(units * (127 / largest))
-        lengths = _lengths(rounded)
-        cosines = np.einsum("rc,rc->r", rounded, units) / lengths
-        return cls(rounded.astype(np.int8), lengths, _angles(cosines))
+        # Each channel has its own scale, since a few of a network's dwarf the others.
+        low = units.min(axis=0)
+        step = ((units.max(axis=0) - low) / 255).clip(min=1e-12)
+        codes = np.rint((units - low) / step)
+        lengths = _lengths(rounded := low + codes * step)
+        slack = np.arcsin((_lengths(rounded - units) / lengths).clip(max=1))
+        return cls(codes.astype(np.uint8), low, step, lengths, slack)
 
     def angles_to(self, query: np.ndarray) -> np.ndarray:
-        step = max(1, _CACHED_BYTES // query.nbytes)
-        pieces = (self.codes[start : start + step] for start in range(0, len(self.codes), step))
-        dots = np.concatenate([piece.astype(np.float32) @ query for piece in pieces])
-        return _angles(dots / self.lengths)
+        size, scaled = max(1, _CACHED_BYTES // query.nbytes), query * self.step
+        pieces = (self.codes[start : start + size] for start in range(0, len(self.codes), size))
+        dots = np.concatenate([piece.astype(np.float32) @ scaled for piece in pieces])
+        return _angles((dots + self.low @ query) / self.lengths)
 
 
 class CosineSearch:
     """Searches the embeddings that `read` gives for row numbers, as (row, channel)."""
 
     def __init__(self, read: Callable[[np.ndarray], np.ndarray], room: int = SKETCH_BYTES) -> None:
-        self._read, self._room = read, room
+        self._read, self._room, self._kept = read, room, 0
         self._sketches: dict[int, _Sketch] = {}
 
     def best(self, query: np.ndarray, allowed: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -71,9 +78,9 @@ class CosineSearch:
         if sketch := self._sketches.get(block.start):
             return sketch.angles_to(query), sketch.slack
         units = unit(self._read(np.arange(block.start, block.stop)))
-        if units.size <= self._room:
+        if self._kept + units.size <= min(self._room, psutil.virtual_memory().available):
             self._sketches[block.start] = _Sketch.of(units)
-            self._room -= units.size
+            self._kept += units.size
         return _angles(units @ query), 0.0
 
 

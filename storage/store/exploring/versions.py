@@ -14,7 +14,7 @@ from storage.files.identity import HASH
 from storage.files.layout import Workspace
 from storage.files.s3 import Place
 from storage.frames.boxes import CORNERS
-from storage.store.exploring.searchable import SearchableSet
+from storage.store.exploring.searchable import SearchableSet, long_columns_last
 from storage.store.extractions import extraction_files, frames_file, read_extraction
 from storage.store.feature_set import SNAPSHOT, FeatureSet, NotStoredError
 from storage.tables.columns import SECONDS, typed
@@ -42,7 +42,8 @@ class SearchableVersion(SearchableSet):
         if name not in self._studies:
             raise NotStoredError(f"No study {name!r} has split {self._label}. {self._choices()}")
         other, own = copy(self), {column: f"input_{column}" for column in _SPLIT}
-        other._keys = self._cohort.rename(columns=own).join(self._studies[name], on="patient_id")
+        keys = self._cohort.rename(columns=own).join(self._studies[name], on="patient_id")
+        other._keys = long_columns_last(keys)
         return other
 
     def _read_keys(self) -> pd.DataFrame:
@@ -122,9 +123,9 @@ def _with_places(keys: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:
             places = table[columns].mask(places["path"].notna(), places, axis=0)
         if places["path"].notna().all():
             break
+    paths = places.pop("path").fillna("")
     known = {name: typed(cells) for name, cells in places.items() if cells.notna().any()}
-    paths = places["path"].fillna("")
-    return keys.assign(**known | {"path": paths}) if (paths != "").any() else keys
+    return keys.assign(**known, path=paths) if (paths != "").any() else keys
 
 
 def _frame_tables(workspace: Workspace) -> Iterator[Path]:

@@ -245,3 +245,15 @@ def test_false_boxes_are_stored_and_teach_no_head(best):
     assert (keys["polyp_id"] == "").tolist() == is_false.tolist()
     scored = pd.read_parquet(best.matcher.with_name("predictions.parquet"))
     assert "" not in {*scored["polyp_id"], *scored["bag_polyp_id"].explode()}
+
+
+def test_a_picture_and_its_box_are_encoded_as_a_stored_row_was(best):
+    features = FeatureStore.open(best.workspace)["dinov2"]
+    row = features.keys.iloc[3]
+    box = row[["x_min", "y_min", "x_max", "y_max"]]
+    found = features.nearest(picture=row["path"], box=box).iloc[0]
+    assert (found["crop_hash"], round(found["similarity"], 4)) == (row["crop_hash"], 1)
+    assert features.nearest(picture=row["path"])["similarity"][0] < 0.999
+    for wrong, message in (((1, 2, 3), "four numbers"), (10 * box, "outside its 64 × 64 frame")):
+        with pytest.raises(InputError, match=message):
+            features.nearest(picture=row["path"], box=wrong)

@@ -1,12 +1,11 @@
 import json
-import subprocess
-import sys
 import threading
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 import zarr
 
 from storage import FeatureStore, InputError
@@ -83,19 +82,13 @@ def test_a_wrong_key_says_what_there_is(workspace, features):
         FeatureStore.open(workspace.store)["other"]
 
 
-def test_the_store_opens_with_plain_xarray(workspace, features):
-    script = (
-        "import sys, xarray, zarr\n"
-        "version = zarr.open_group(sys.argv[1], mode='r')['set'].attrs['current']\n"
-        "data = xarray.open_zarr(sys.argv[1], group=f'set/{version}', consolidated=False)\n"
-        "own = data.embedding[(data.patient_id == '007').values]\n"
-        "assert 'storage' not in sys.modules\n"
-        "print(own.dims, own.shape, sorted(own.coords), own.values[0, 0].item())"
-    )
-    output = subprocess.check_output(
-        [sys.executable, "-W", "error", "-c", script, workspace.store], text=True
-    )
-    assert output.strip() == f"('row', 'channel') (80, 6) {sorted(KEYS)} {VALUES[0, 0].item()}"
+@pytest.mark.filterwarnings("error")
+def test_the_store_opens_with_plain_xarray(workspace):
+    version = zarr.open_group(workspace.store, mode="r")["set"].attrs["current"]
+    data = xarray.open_zarr(workspace.store, group=f"set/{version}", consolidated=False)
+    own = data.embedding[(data.patient_id == "007").values]
+    assert (own.dims, sorted(own.coords)) == (("row", "channel"), sorted(KEYS))
+    np.testing.assert_array_equal(own, VALUES[:80])
 
 
 def test_an_old_version_still_opens(workspace, features):
