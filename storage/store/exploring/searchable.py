@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from storage.errors import InputError
+from storage.frames.images import SUFFIXES
 from storage.frames.sources import Frame
 from storage.frames.thumbnails import thumbnail
 from storage.store.exploring.conditions import Conditions, rows_meeting
@@ -96,6 +97,8 @@ class SearchableSet(ABC):
     ) -> "Image.Image":
         """Return one frame at its full size, with its box outlined and burned-in text erased."""
         rows = self._one_frame(_named(patient, polyp, frame, columns))
+        if self._keys["frame_hash"].iloc[rows].nunique() > 1:
+            raise InputError("Several frames have these keys. Add a column, such as camera=NAME.")
         if not (tile := self._tile(rows)):
             raise InputError(
                 f"The paths of {self._label} are not known here. They are in the workspace where "
@@ -115,6 +118,7 @@ class SearchableSet(ABC):
         vector: Any = None,
         leave_out: str | Conditions | None = None,
         among: Conditions | None = None,
+        one_per: str | None = None,
         **columns: Any,
     ) -> PicturedTable:
         """List the `k` frames most like a query, by cosine `similarity`. A notebook shows them.
@@ -129,12 +133,15 @@ class SearchableSet(ABC):
 
         `leave_out` is "polyp" or "patient" for a stored frame's own, or conditions such as
         `{"patient": "007"}`. `among` limits the search in the same way: `{"split": "test"}`.
+        `one_per` lists only the best frame of each "polyp", "patient", or value of another column.
         """
         if not isinstance(k, int | np.integer) or k < 1:
             raise InputError(f"k is {k!r}. Ask for one frame or more.")
         named = _named(patient, polyp, frame if picture is None else None, columns)
         is_stored = not _is_unconditional(named)
-        if is_stored + (picture is not None) + (vector is not None) != 1 or _is_query(patient):
+        if is_stored + (picture is not None) + (vector is not None) != 1 or (
+            polyp is None and _is_query(patient)
+        ):
             raise InputError(
                 "Give one query: a stored frame (patient=, polyp=, frame=), or picture=FILE, or "
                 'vector=VALUES. To search only some rows, add among={"COLUMN": VALUE}.'
@@ -143,15 +150,19 @@ class SearchableSet(ABC):
             raise InputError("A box belongs to a picture. Give picture=FILE too.")
         own = self._one_frame(named) if is_stored else np.arange(0)
         allowed = self._allowed(own, leave_out, among)
+        groups = self._groups(one_per) if one_per else None
         tile = self._tile(own)
         if picture is not None:
             shown = query_frame(picture, frame, box, view=self.provenance["encoder"]["view"])
-            vector, tile = self._encode(shown), Tile(shown, [Path(shown.path).name])
+            vector, tile = (
+                self._encode(shown),
+                Tile(shown, [str(shown._replace(path=Path(shown.path).name))]),
+            )
         elif is_stored:
             # Rows share their keys if two cameras, or two boxes, show the polyp under one number.
             vector = self._read(own)
         query = query_vector(vector, self.provenance["width"])
-        rows, similarity = self._search.best(query, allowed, k)
+        rows, similarity = self._search.best(query, allowed, k, groups)
         found = self._keys.iloc[rows].rename(columns={"similarity": "input_similarity"})
         found.insert(len(KEYS), "similarity", similarity)
         return PicturedTable.of(found.reset_index(drop=True), self._keys, tile)
@@ -235,6 +246,12 @@ class SearchableSet(ABC):
             allowed[self._rows(leave_out)] = False
         return allowed
 
+    def _groups(self, column: str) -> np.ndarray:
+        """Number the rows by their value in a column."""
+        name = self._column(column).name
+        keys = list(self._polyp_keys) if name == "polyp_id" else [name]
+        return self._keys.groupby(keys, sort=False, dropna=False).ngroup().to_numpy()
+
     def _tile(self, rows: np.ndarray) -> Tile | None:
         first = self._keys.iloc[rows[:1]]
         return tiles_of(first, self._keys)[0] if any(first.get("path", [])) else None
@@ -270,4 +287,5 @@ def _is_unconditional(conditions: Conditions) -> bool:
 
 def _is_query(patient: Any) -> bool:
     """Tell whether a file or a vector was given in the patient's place."""
-    return isinstance(patient, os.PathLike) or getattr(patient, "ndim", 0) > 0
+    is_file = isinstance(patient, str) and Path(patient).suffix.lower() in SUFFIXES
+    return is_file or isinstance(patient, os.PathLike) or getattr(patient, "ndim", 0) > 0

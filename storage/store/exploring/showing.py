@@ -12,12 +12,11 @@ from storage.frames.boxes import Box
 from storage.frames.burned_in import sample_of
 from storage.frames.sources import Frame
 from storage.frames.thumbnails import thumbnail_uri
-from storage.tables.columns import KEYS, corners_of, frames_of, optional
+from storage.tables.columns import EXAM_ID, IS_POLYP, KEYS, corners_of, frames_of, optional
 
 MOST_SHOWN = 24
 _SIDE = 144
 _PIXELS = 2 * _SIDE  # For screens of high resolution.
-_CAPTIONS = {"patient_id": "patient", "exam_id": "examination", "polyp_id": "polyp"}
 
 
 class Tile(NamedTuple):
@@ -101,8 +100,18 @@ def _lists_frames(rows: pd.DataFrame) -> bool:
 
 
 def _caption(row: dict[str, Any]) -> list[str]:
-    lines = [f"{word} {row[key]}" for key, word in _CAPTIONS.items() if row.get(key)]
-    return [*lines, f"frame {row['frame']}"]
+    is_unsigned = "p_polyp" in row and row.get(IS_POLYP) == ""  # It may be a false alarm.
+    words = {
+        "patient_id": "patient",
+        EXAM_ID: "examination",
+        "polyp_id": "group" if is_unsigned else "polyp",
+    }
+    lines = [f"{word} {row[key]}" for key, word in words.items() if row.get(key)]
+    lines += [] if row["polyp_id"] else ["no polyp"]
+    return [
+        *lines,
+        f"frame {row['frame']}" + (f", camera {row['camera']}" if row.get("camera") else ""),
+    ]
 
 
 def _drawn(tile: Tile, heading: str) -> dict[str, Any]:

@@ -17,6 +17,7 @@ SKETCH_BYTES = 4 * 2**30
 """The most that a sketch takes, or half of the free memory. The rest is read in every search."""
 
 _CACHED_BYTES = 2**19  # So much of a sketch is turned into floats at a time, to stay in the cache.
+_ROUNDING = 1e-3  # Of an angle near zero that is computed from a cosine in float32.
 
 
 class _Sketch(NamedTuple):
@@ -52,8 +53,13 @@ class CosineSearch:
         self._read, self._room, self._kept = read, room, 0
         self._sketches: dict[int, _Sketch] = {}
 
-    def best(self, query: np.ndarray, allowed: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the `k` most similar rows within the mask `allowed`, and their similarities."""
+    def best(
+        self, query: np.ndarray, allowed: np.ndarray, k: int, groups: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the `k` most similar rows within the mask `allowed`, and their similarities.
+
+        `groups` gives each row a number below the count of rows. Only a group's best is returned.
+        """
         query = unit(query[None].astype(np.float32))[0]
         angles, slack = np.zeros((2, len(allowed)), np.float32)
         for start in range(0, len(allowed), BLOCK_ROWS):
@@ -61,16 +67,21 @@ class CosineSearch:
             if allowed[block].any():
                 angles[block], slack[block] = self._estimate(block, query)
         rows = np.flatnonzero(allowed)
-        if len(rows) > k:
-            limit = np.partition((angles + slack)[rows], k - 1)[k - 1]
-            # Near an angle of zero, float32 rounds by this much.
-            rows = rows[(angles - slack)[rows] <= limit + 1e-3]
+        group = rows if groups is None else groups[rows]
+        # No group's best angle is above its ceiling.
+        ceilings = np.full(len(allowed), np.inf, np.float32)
+        np.minimum.at(ceilings, group, (angles + slack)[rows])
+        last = min(k, len(allowed)) - 1
+        limits = ceilings[group].clip(max=np.partition(ceilings, last)[last])
+        is_near = (angles - slack)[rows] <= limits + _ROUNDING
+        rows, group = rows[is_near], group[is_near]
         similarity = np.empty(len(rows), np.float32)
         for start in range(0, len(rows), BLOCK_ROWS):
             units = unit(self._read(rows[start : start + BLOCK_ROWS]))
             # Not a matrix product, whose rounding would depend on the rows around.
             similarity[start : start + BLOCK_ROWS] = (units * query).sum(axis=1)
-        order = np.argsort(-similarity, kind="stable")[:k]
+        order = np.argsort(-similarity, kind="stable")
+        order = order[np.sort(np.unique(group[order], return_index=True)[1])[:k]]
         return rows[order], similarity[order]
 
     def _estimate(self, block: slice, query: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:

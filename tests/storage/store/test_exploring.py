@@ -190,6 +190,7 @@ def test_a_linked_store_knows_its_workspace_and_a_bare_copy_still_answers(worksp
         ({"leave_out": "polyp"}, {*range(8), *range(12, 32)}),
         ({"leave_out": "patient"}, {*range(8), *range(16, 32)}),
         ({"leave_out": {"patient": "007", "polyp": "2"}}, {*range(4), *range(8, 32)} - {9}),
+        ({"leave_out": "patient", "among": {"patient": "7"}}, set()),
         ({"leave_out": {"patient": None}}, {*range(32)} - {9}),
         ({"leave_out": "polyp", "among": {"split": "validation"}}, {*range(12, 32)}),
     ],
@@ -203,6 +204,15 @@ def test_nearest_leaves_out_a_polyp_or_a_patient(features, rows, options, listed
     assert list(found)[:4] == [*KEYS, "similarity"]
 
 
+@pytest.mark.parametrize(("column", "size"), [("polyp", 4), ("patient", 8), ("size_mm", 8)])
+def test_nearest_can_list_only_the_best_frame_of_each_polyp(features, rows, column, size):
+    ranked = pd.Series(np.argsort(-UNITS @ UNITS[9])[1:])
+    expected = ranked[~(ranked // size).duplicated()]
+    for k in (3, 100):
+        found = features.nearest("7", "1", 2, k, one_per=column)
+        assert found["path"].tolist() == rows["path"][expected[:k]].tolist()
+
+
 def test_nearest_takes_a_vector_or_the_mean_of_a_selection(features):
     assert features.nearest(vector=(1e30 * VALUES[9]).tolist())["similarity"][0] > 0.99999
     found = features.nearest(vector=features.select("7", "2"), k=4)
@@ -214,6 +224,7 @@ def test_nearest_takes_a_vector_or_the_mean_of_a_selection(features):
     [
         ({}, "Give one query"),
         ({"patient": Path("a.png")}, "Give one query"),
+        ({"patient": "a.png"}, "Give one query"),
         ({"patient": VALUES[0]}, "Give one query"),
         ({"vector": VALUES[0], "site": "north"}, "among="),
         ({"patient": "7"}, "8 frames match"),
