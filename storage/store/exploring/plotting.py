@@ -35,7 +35,7 @@ def draw_map(points: np.ndarray, values: pd.Series, title: str, axes: Axes | Non
     axes = axes or plt.subplots(figsize=(9, 5.5), layout="constrained")[1]
     name, size = str(values.name), np.clip(6000 / len(points), 4, 36)
     is_known = (values.notna() & (values != "")).to_numpy()
-    is_measure = values.dtype.kind in "iuf" and not name.endswith("_id") and name != "fold"
+    is_measure = values.dtype.kind in "iuf" and not name.endswith("_id")
     marks = {}
 
     def scatter(rows: np.ndarray, colour: Any, marker: str = "o") -> PathCollection:

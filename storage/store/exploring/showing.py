@@ -76,7 +76,7 @@ def with_pictures(html: str | None, rows: PicturedTable) -> str | None:
         return html
     shown = rows.iloc[:MOST_SHOWN]
     tiles = tiles_of(shown, rows if rows._all_keys is None else rows._all_keys)
-    similarities = optional(shown, "similarity", None)
+    similarities = optional(shown, "similarity")
     headings = [f"similarity {own:.3f}" if isinstance(own, float) else "" for own in similarities]
     environment = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
     return environment.get_template("pictures.html.j2").render(

@@ -42,7 +42,7 @@ class SearchableVersion(SearchableSet):
         if name not in self._studies:
             raise NotStoredError(f"No study {name!r} has split {self._label}. {self._choices()}")
         other, own = copy(self), {column: f"input_{column}" for column in _SPLIT}
-        keys = self._cohort.rename(columns=own).join(self._studies[name], on="patient_id")
+        keys = _joined(self._cohort.rename(columns=own), self._studies[name])
         other._keys = long_columns_last(keys)
         return other
 
@@ -53,7 +53,7 @@ class SearchableVersion(SearchableSet):
             given = pd.concat(study[column] for study in self._studies.values())
             agreed = given.reset_index().drop_duplicates().set_index("patient_id")
             if column not in keys and agreed.index.is_unique:
-                keys = keys.join(agreed, on="patient_id")
+                keys = _joined(keys, agreed)
         return keys
 
     def _column(self, name: str) -> pd.Series:
@@ -105,9 +105,15 @@ def _splits_in(study: Path, keys: pd.DataFrame) -> pd.DataFrame:
     shared = frames if frames.equals(keys[identity]) else frames.merge(keys[identity])
     table = read_table(study / "splits.csv", required=["patient_id", "split"])
     given = table[table["patient_id"].isin(shared["patient_id"].unique())].set_index("patient_id")
-    is_test = given["split"] == "test"
-    split = is_test.map({True: "test", False: "validation"})
-    return pd.DataFrame({"split": split, "fold": given["split"].mask(is_test).astype(float)})
+    split = given["split"].where(given["split"] == "test", "validation")
+    return pd.DataFrame({"split": split, "fold": given["split"]})
+
+
+def _joined(keys: pd.DataFrame, splits: pd.DataFrame) -> pd.DataFrame:
+    """Add columns that are indexed by patient. They are empty for a patient in no study."""
+    return keys.assign(
+        **{name: keys["patient_id"].map(own).fillna("") for name, own in splits.items()}
+    )
 
 
 def _with_places(keys: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:

@@ -100,7 +100,7 @@ def test_keys_have_paths_boxes_and_the_studys_split(features, rows):
     assert keys["path"].tolist() == rows["path"].tolist()
     assert keys.loc[2, ["x_min", "y_min", "x_max", "y_max"]].tolist() == [12, 8, 30, 24]
     assert keys["split"][::8].tolist() == ["test", "validation", "validation", "validation"]
-    np.testing.assert_array_equal(keys["fold"][::8], [np.nan, 1, 2, 2])
+    assert keys["fold"][::8].tolist() == ["test", "1", "2", "2"]
     keys["patient_id"] = "changed"
     assert features.keys["patient_id"][0] == "007"
 
@@ -159,8 +159,9 @@ def test_studies_that_differ_are_told_apart_and_another_cohorts_is_ignored(works
 
 def test_a_cohorts_own_split_stays_unless_a_study_is_chosen(tmp_path, rows):
     extract(workspace := Workspace(tmp_path), rows.assign(split="ours"))
-    add_study(workspace, "first", rows, SPLITS)
+    add_study(workspace, "first", rows[:24], SPLITS)
     features = FeatureStore.open(tmp_path)["set"]
+    assert set(features.find(fold="")["patient_id"]) == {"_b"}
     assert len(features.find(split="ours")) == 32
     assert len(features.in_study("first").find(split="test", input_split="ours")) == 8
 
@@ -272,6 +273,7 @@ def test_selections_and_neighbours_show_their_own_pictures(features):
     html = features.find()._repr_html_()
     assert "The first 24 of 32" in html
     assert PATIENTS[2] not in html
+    assert "similarity" not in html
     for computed in (found[KEYS], found.isna(), found.groupby("site").count(), found[:0]):
         assert shown_rows(computed) == []
     assert shown_rows(features.select("7")[::-1]) == []
