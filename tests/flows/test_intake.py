@@ -184,11 +184,16 @@ def test_a_moved_folder_keeps_its_examination_and_a_late_camera_is_announced(cli
         assert "keeps that id" in clinic.run()
     assert {name: case.state for name, case in clinic.cases.items()} == {"007": "signed"}
     assert set(clinic.table("boxes")["path"]) == {str(folder / "front.avi")}
+    assert clinic.cases["007"].flags().recordings[0].path == str(folder / "front.avi")
     assert len(read_arrivals(clinic.out)) == 1
 
     write_files(folder, {"exam.yaml": "patient_id: 070"})
     assert "was reviewed as patient 007" in clinic.run(status=2)
-    clinic.arrive(folder.name, "rear", stated="accession: 12")
+    clinic.arrive(folder.name, "front_2", stated="accession: 12")
+    assert "which may be another examination's" in clinic.run(status=2)
+    (folder / "front_2.avi").unlink()
+    shutil.rmtree(folder / "front_2_labels")
+    clinic.arrive(folder.name, "rear")
     said = clinic.run()
     assert "rear.avi" in said
     assert "The earlier review and any finding are kept" in said
@@ -241,6 +246,19 @@ def test_a_mistyped_id_is_corrected_and_a_forgotten_patient_stays_out(clinic):
     assert not clinic.cases
     assert not list(clinic.out.rglob("*.png"))
     assert not clinic.has_work
+
+
+def test_an_examination_that_identify_counted_is_taken_over_only_with_the_same_boxes(clinic):
+    folder, table = clinic.arrive("007"), clinic.out.parent / "boxes.csv"
+    given = (folder / "front_labels", "--recording", folder / "front.avi", "--camera", "front")
+    for exam in ("may", "june", "june"):
+        clinic.miv("import", "boxes", *given, "--patient", "007", "--exam", exam, "--out", table)
+    assert pd.read_csv(table)["exam_id"].tolist() == ["may", "may", "june", "june"]
+    clinic.miv("identify", table, "--out", clinic.out, "--matcher", clinic.matcher)
+    write_files(folder, {"exam.yaml": "exam_id: may"})
+    clinic.arrive("other", stated="patient_id: 007\nexam_id: june")
+    assert "007 / june (new), from a table" in clinic.run("--matcher", clinic.matcher, status=2)
+    assert (list(clinic.failed), len(clinic.cases)) == (["other"], 2)
 
 
 def test_a_new_matcher_or_rule_regroups_from_stored_embeddings_and_is_remembered(clinic, matchers):
@@ -309,7 +327,10 @@ def test_the_inboxs_options_mend_a_failure_and_the_flows_progress_names_nobody(c
     assert clinic.cases["Zebedee"].flags().rows["frame"].tolist() == [2]
 
 
-def test_a_result_inside_the_inbox_and_a_missing_inbox_are_refused(miv, tmp_path):
+def test_a_result_inside_the_inbox_and_what_is_no_inbox_are_refused(miv, tmp_path):
     assert "lies in the inbox" in miv("intake", tmp_path, "--out", tmp_path / "out", status=2)
     assert "is no folder" in miv("intake", tmp_path / "in", "--out", tmp_path / "out", status=2)
-    assert not list(tmp_path.iterdir())
+    write_files(tmp_path / "007", {"front.mp4": "", "front_labels/front_1.txt": LINE})
+    said = miv("intake", tmp_path / "007", "--out", tmp_path / "out", status=2)
+    assert "Give the folder above it" in said
+    assert not (tmp_path / "out").exists()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from flows.matching.parts import MatcherParts
 from flows.runtime.progress import tell, warn
 from flows.steps.identifying import count_into
-from miv.clinic.cases.arrivals import Routine, write_routine
+from miv.clinic.cases.arrivals import Routine
 from miv.clinic.cases.case import Case
 from miv.clinic.cases.flags import Flags
 from miv.clinic.cases.result import Result
@@ -35,10 +35,10 @@ class Counting:
             warn(warning)
         return cases
 
-    def count_outdated(self) -> None:
-        """Count a batch of the outdated examinations again, and publish them."""
-        keys, rest = self.routine.outdated[:_BATCH], self.routine.outdated[_BATCH:]
-        tell(f"{plural(len(keys + rest), 'examination')} to count with the new settings.")
+    def count_again(self, outdated: tuple[str, ...]) -> tuple[str, ...]:
+        """Count and publish a batch of the cases with these keys, and return the other keys."""
+        keys = outdated[:_BATCH]
+        tell(f"{plural(len(outdated), 'examination')} to count with the new settings.")
         cases = [case for case in self.result.cases() if case.key in keys and case.record.is_listed]
         if cases and self._fault(cases):
             for case in cases:
@@ -49,8 +49,7 @@ class Counting:
                         "back in the inbox under another name."
                     )
         self.result.publish()
-        self.routine = self.routine.model_copy(update={"outdated": rest})
-        write_routine(self.result.folder, self.routine)
+        return outdated[_BATCH:]
 
     def _fault(self, cases: Sequence[Case]) -> str:
         """Count stored examinations, or return why their frames cannot be read."""

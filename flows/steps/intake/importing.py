@@ -13,7 +13,7 @@ from storage.importers.boxes.options import Earlier
 from storage.importers.boxes.parts import RECORDING
 from storage.importers.boxes.table import Slot
 from storage.importers.inbox.exam_file import ExamFile
-from storage.importers.inbox.layout import Layout
+from storage.importers.inbox.layout import MOST_CAMERAS, Layout
 from storage.tables.examinations import Heading
 from storage.tables.frame_table import read_detections
 from storage.tables.spreadsheets import read_table, write_table
@@ -27,7 +27,7 @@ _REWORDINGS = {
     "Give --recording": "Make the recording",
     "give --recording": "make the recording",
     "--recording": "the recording",
-    "--(exact|skip)-(ids|unreadable)": r"`\1_\2: yes`",
+    "--skip-unreadable": "`skip_unreadable: yes`",
     r"--(frame|vid|min|coco)-(numbers|stride|confidence|images)": r"`\1_\2`",
     "--class": "`class`",
 }
@@ -47,11 +47,10 @@ def import_folder(
     folder: Path, heading: Heading, layout: Layout, stated: ExamFile, scratch: Path
 ) -> Delivery:
     """Import each recording as `miv import boxes` does, and check the rows as `identify` does."""
-    cameras = {pair.camera for pair in layout.pairs}
-    if unknown := sorted(stated.cameras - cameras):
+    if unknown := sorted(stated.cameras.difference(layout.cameras)):
         raise InputError(
             f"exam.yaml has an option for {unknown[0]}, but the cameras are "
-            f"{some(sorted(cameras))}. Correct the name."
+            f"{some(layout.cameras)}. Correct the name."
         )
     table, notes, cautions, sheets = scratch / "boxes.csv", [], [], {}
     for number, (camera, recording, source) in enumerate(layout.pairs, start=1):
@@ -72,6 +71,11 @@ def import_folder(
                 f"Nothing is flagged in {recording}: {source} has no box for it. Check that the "
                 "detector ran on it to the end."
             )
+    if len(layout.cameras) > MOST_CAMERAS:
+        cautions.append(
+            f"It has {len(layout.cameras)} cameras ({some(layout.cameras)}). Check that these are "
+            "not several examinations, which each need a folder of their own."
+        )
     if layout.unread:
         notes.append(f"Not read: {some([path.name for path in layout.unread])}.")
     rows = read_table(table, required=["patient_id"])
@@ -95,7 +99,9 @@ def relocated(flags: Flags, old: str, new: Path) -> Delivery:
         columns = [column for column in ("path", RECORDING) if column in rows]
         return rows.assign(**{column: rows[column].map(moved).astype(str) for column in columns})
 
-    flags = replace(flags, rows=followed(flags.rows), listed=followed(flags.listed))
+    rows, listed = followed(flags.rows), followed(flags.listed)
+    recordings = [one.moved(moved) for one in flags.recordings]
+    flags = replace(flags, rows=rows, listed=listed, recordings=recordings)
     return Delivery(flags, notes=[f"It was counted already, as {old}."])
 
 

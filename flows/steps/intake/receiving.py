@@ -93,12 +93,11 @@ class Reception:
                 "for an hour. Copy it again, or remove it."
             )
         layout = read_layout(self.folder, own.over(self.defaults))
-        recordings = [pair.recording for pair in layout.pairs]
-        taken = claim(self.folder, recordings, own.over(self.defaults), cases)
+        taken = claim(self.folder, layout, own.over(self.defaults), cases)
         self.heading = taken.heading
         earlier, has_failed = taken.same and taken.same.receipt, before and before.fault
         defaults = earlier.defaults if earlier and not has_failed else self.defaults
-        samples = tuple(sample for path in recordings for sample in samples_of(path))
+        samples = tuple(sample for pair in layout.pairs for sample in samples_of(pair.recording))
         receipt = Receipt(
             folder=str(self.folder), stamp=contents.stamp, samples=samples, defaults=defaults
         )
@@ -135,8 +134,8 @@ class Reception:
         if former:
             (former.folder / RECEIPT).unlink(missing_ok=True)
         self.result.publish()
-        if same and same.receipt and not Path(same.receipt.folder).exists():
-            write_arrival(self.result.folder, arrival_key(Path(same.receipt.folder)), None)
+        if same and same.home and not same.home.exists():
+            write_arrival(self.result.folder, arrival_key(same.home), None)
         self._record(large=self.due.contents.large)
         return case
 
@@ -144,8 +143,9 @@ class Reception:
         """Find out whose fault an error is. An importer words a file it cannot read as damaged."""
         if self._has_changed():
             return None
+        fault = for_inbox(str(error)).replace(f"{self.folder.parent}/", "")
         if isinstance(error, RivalError):
-            return self._record(fault=for_inbox(str(error)), rivals=error.rivals)
+            return self._record(fault=fault, rivals=error.rivals)
         try:
             read_all_files(self.due.contents)
         except OSError as cause:
@@ -155,7 +155,7 @@ class Reception:
             raise error
         if not isinstance(error, InputError):
             return self._record(fault=f"An unexpected error, which is worth reporting: {error!r}")
-        return self._record(fault=for_inbox(str(error)))
+        return self._record(fault=fault)
 
     def _has_changed(self) -> bool:
         with suppress(OSError):

@@ -107,15 +107,15 @@ class _Run:
                     reception = Reception.of(due, result, found.defaults)
                     self._note(due, reception.receive(lambda: self._loaded(result, routine)))
             if routine.outdated:
-                self._loaded(result, routine).count_outdated()
+                rest = self._loaded(result, routine).count_again(routine.outdated)
+                write_routine(result.folder, routine.model_copy(update={"outdated": rest}))
 
     def _adopt(self, result: "Result", routine: Routine) -> Routine:
-        """Remember what to count with from now on, and that all cases need it."""
-        first = IntakeRequest(inbox=self.request.inbox, out=result.folder).routine
-        last = read_routine(result.folder) or first(None)
+        """Remember what to count with from now on and, if it is new, that all cases need it."""
+        last = read_routine(result.folder) or self.request.as_before().routine(None)
         if routine != last:
-            self._loaded(result, routine)  # A damaged matcher is not remembered.
-        if routine != last.model_copy(update={"matcher": routine.matcher}):
+            self._loaded(result, routine)  # What cannot be loaded must not be remembered.
+        if not routine.counts_as(last):
             keys = (case.key for case in reversed(result.cases()) if case.record.is_listed)
             routine = routine.model_copy(update={"outdated": tuple(keys)})
         write_routine(result.folder, routine)
@@ -124,14 +124,9 @@ class _Run:
     def _loaded(self, result: "Result", routine: Routine) -> "Counting":
         from flows.steps.intake.counting import Counting
 
-        loaded = self._counting
-        if (
-            not loaded
-            or loaded.routine.model_copy(update={"outdated": routine.outdated}) != routine
-        ):
-            loaded = self._counting = Counting(result, routine, self.request.device)
-        loaded.routine = routine
-        return loaded
+        if not (self._counting and self._counting.routine.counts_as(routine)):
+            self._counting = Counting(result, routine, self.request.device)
+        return self._counting
 
     def _note(self, due: Due, outcome: "Case | Arrival | None") -> None:
         folder = due.contents.folder

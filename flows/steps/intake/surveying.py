@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 from flows.steps.intake.request import IntakeRequest
 from miv.clinic.cases.arrivals import Arrival, Routine, arrival_key, read_arrivals, read_routine
+from storage.errors import InputError
 from storage.files.identity import fingerprint
 from storage.importers.boxes.formats.parsing import entries
 from storage.importers.inbox.contents import Contents, Directory, ctime_of
+from storage.importers.inbox.layout import is_examination
 from storage.wording import some
 from storage.workspace.outputs import RECORD
 
@@ -70,18 +72,23 @@ def survey(request: IntakeRequest) -> Survey:
     found = Survey(routine, routine != last, request.defaults())
     present = {arrival_key(path): path for path in entries(request.inbox)}
     there = [one for key, one in arrivals.items() if key in present]
+    if not there and is_examination(list(present.values())):
+        raise InputError(
+            f"{request.inbox} holds one examination's files. Give the folder above it, in which "
+            "each examination has a folder that is named for the patient."
+        )
     latest = {one.folder for one in sorted(there, key=lambda one: one.changed)[-_LATEST:]}
     erased = {one.state for one in arrivals.values() if one.is_forgotten}
     for key, path in present.items():
         before = arrivals.get(key)
         try:
-            if not path.is_dir():
+            if path.is_file():
                 found.loose.append(path)
                 continue
             contents = _contents(path, before, is_latest=str(path) in latest)
             _sort(found, contents, before, erased)
         except (FileNotFoundError, NotADirectoryError):
-            found.waiting[path] = "It is being moved or copied."
+            found.waiting[path] = "It is being moved, or is a link to something that is not there."
         except OSError as error:
             _sort_unreadable(found, path, before, error)
     for key, one in arrivals.items():

@@ -72,6 +72,11 @@ class Routine(Record):
     outdated: tuple[str, ...] = ()
     """The keys of the cases that have yet to be counted with this."""
 
+    def counts_as(self, other: "Routine") -> bool:
+        """Tell whether both give the same groups. A matcher's folder may have moved."""
+        ours, theirs = ((one.checksum, one.hidden_share, one.rule) for one in (self, other))
+        return ours == theirs
+
 
 def read_arrivals(result: Path) -> dict[str, Arrival]:
     """Return every folder's record, by its `arrival_key`."""

@@ -19,6 +19,9 @@ from storage.importers.inbox.contents import EXAM_FILE
 from storage.importers.inbox.exam_file import ExamFile
 from storage.wording import some
 
+MOST_CAMERAS = 2
+"""A colon capsule has one at either end."""
+
 _LABEL_SUFFIXES = {".csv", *(kind.suffix for kind in FORMATS)}
 _LABELS = re.compile(r"(^|-)(labels?|boxes|annotations?|predict(ions)?|detections?)[0-9]*(-|$)")
 _NUMBERED = re.compile(r"(.*?)[\W_]*(?<![0-9])([0-9]{1,3})")
@@ -42,6 +45,10 @@ class Layout(NamedTuple):
     """A camera's parts are in their order."""
     unread: list[Path]
     """The entries that are neither recordings nor boxes."""
+
+    @property
+    def cameras(self) -> list[str]:
+        return sorted({pair.camera for pair in self.pairs})
 
 
 def read_layout(folder: Path, stated: ExamFile) -> Layout:
@@ -71,6 +78,12 @@ def read_layout(folder: Path, stated: ExamFile) -> Layout:
     cameras, boxes = _cameras(recordings), _boxes_of(recordings, sources)
     in_order = sorted(recordings, key=cameras.__getitem__)
     return Layout([Pair(cameras[path][0], path, boxes[path]) for path in in_order], unread)
+
+
+def is_examination(found: list[Path]) -> bool:
+    """Tell by their names whether a folder's entries are a recording and its labels."""
+    labels = [path for path in found if _LABELS.search(_name(path))]
+    return any(_owner(path, [own for own in found if own not in labels]) for path in labels)
 
 
 def _is_gone(path: Path) -> bool:
