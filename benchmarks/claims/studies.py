@@ -47,7 +47,7 @@ class Scored:
 
     design: Design
     patients: np.ndarray
-    """(exemplar,): the patient of each test exemplar's query."""
+    """The id of each row's patient."""
     models: list[Model]
     controls: dict[tuple[str, str], np.ndarray]
     """The test scores by feature set and control."""
@@ -120,5 +120,4 @@ def _run(job: Job, folds: int | None) -> Iterator[Scored]:
                 (plan.features, own.name): own.scores(getattr(encoded, own.reads), test)
                 for own in CONTROLS
             }
-            patients = stored.keys["patient_id"].to_numpy()[test.query].repeat(2)
-            yield Scored(design, patients, models, controls)
+            yield Scored(design, stored.keys["patient_id"].to_numpy(), models, controls)

@@ -5,28 +5,25 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from benchmarks.claims.studies import Scored
-from miv.verification.results.metrics import accuracy, auc, weighted_auc
+from miv.verification.results.intervals import Replicates
+from miv.verification.results.metrics import Matching, accuracy, auc, weighted_auc
 from storage.workspace.splits import TEST
 
-_RESAMPLES = 2000
 _ATTENTION = ("vema", "dba_l1", "dba_l2")
 _PAPERS_HEADS = ("mean", "max", *_ATTENTION)
 
 
 class Tables:
-    """Every interval comes from the same resamples of the test patients, so all are paired."""
+    """Every interval comes from one jackknife over the test patients, so all are paired."""
 
     def __init__(self, scored: Scored) -> None:
         self._scored, self._test = scored, scored.design.exemplars(TEST)
         self._logits = {(m.features, m.head.name): m.best_fit.test_logit for m in scored.models}
-        self._within = self._test.within_patient.repeat(2)
-        distinct, owner = np.unique(scored.patients, return_inverse=True)
-        count, rng = len(distinct), np.random.default_rng(0)
-        drawn = rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES)
-        self._weights = np.vstack([np.ones(count), drawn])[:, owner]  # First, the sample itself.
+        self._matching = Matching.of(self._test, scored.patients)
 
     def __str__(self) -> str:
-        patients, folds = len(set(self._scored.patients)), len(self._scored.models[0].fits)
+        patients = len(set(self._scored.patients[self._test.query]))
+        folds = len(self._scored.models[0].fits)
         size = (
             f"{len(self._test.labels):,} test exemplars of {patients} patients; heads fitted in "
             f"{folds} of {len(self._scored.design.folds)} folds."
@@ -56,7 +53,7 @@ class Tables:
             ]
 
     def _controls(self) -> Iterator[list[str]]:
-        labels, within = self._test.labels, self._within
+        labels, within = self._test.labels, self._matching.within_patient
         for (features, name), scores in self._scored.controls.items():
             inside = f"{auc(labels[within], scores[within]):.3f}" if within.any() else ""
             yield [features, name, f"{auc(labels, scores):.3f}", inside]
@@ -80,27 +77,35 @@ class Tables:
             yield _claim(f"one pass of {ours} beats five turns, with whitened: AUC", gain)
         gain = self._auc(ours, "attentive") - self._auc(ours, "whitened")
         yield _claim(f"attentive beats whitened, on {ours}: AUC", gain)
-        fewer = 1 - self._errors(ours, "attentive") / self._errors("simclr", "dba_l1").clip(min=1)
-        yield _claim(f"{ours} with attentive beats the paper's recipe: errors saved", fewer, "+.0%")
+        saved = self._errors_saved((ours, "attentive"), ("simclr", "dba_l1"))
+        yield _claim(f"{ours} with attentive beats the paper's recipe: errors saved", saved, "+.0%")
 
-    def _auc(self, features: str, *heads: str) -> np.ndarray:
-        """Return the heads' mean test AUC in each resample."""
-        logits = (self._logits[features, head] for head in heads)
-        return np.mean([weighted_auc(self._test.labels, own, self._weights) for own in logits], 0)
+    def _auc(self, features: str, *heads: str) -> Replicates:
+        """Return the heads' mean test AUC."""
 
-    def _errors(self, features: str, head: str) -> np.ndarray:
-        return self._weights @ ((self._logits[features, head] >= 0) != self._test.labels)
+        def mean(kept: np.ndarray) -> np.ndarray:
+            logits = (self._logits[features, head] for head in heads)
+            return np.mean([weighted_auc(self._test.labels, own, kept) for own in logits], 0)
+
+        return self._matching.jackknife.replicates(mean, np.ones_like(self._test.labels))
+
+    def _errors_saved(self, model: tuple[str, str], rival: tuple[str, str]) -> Replicates:
+        labels = self._test.labels
+        own, rivals = ((self._logits[key] >= 0) != labels for key in (model, rival))
+        return self._matching.jackknife.replicates(
+            lambda kept: 1 - (kept @ own) / (kept @ rivals), np.ones_like(labels), (-np.inf, 1)
+        )
 
 
-def _claim(claim: str, gains: np.ndarray, style: str = "+.3f") -> list[str]:
-    low, high = np.percentile(gains[1:], [2.5, 97.5])
+def _claim(claim: str, gain: Replicates, style: str = "+.3f") -> list[str]:
+    _, low, high, _ = gain.interval
     verdict = "holds" if low > 0 else "fails" if high < 0 else "cannot be resolved"
-    return [claim, _interval(gains, style), verdict]
+    return [claim, _interval(gain, style), verdict]
 
 
-def _interval(figures: np.ndarray, style: str) -> str:
-    low, high = np.percentile(figures[1:], [2.5, 97.5])
-    return f"{figures[0]:{style}} ({low:{style}} to {high:{style}})"
+def _interval(figure: Replicates, style: str) -> str:
+    value, low, high, _ = figure.interval
+    return f"{value:{style}} ({low:{style}} to {high:{style}})"
 
 
 def _over_folds(values: Sequence[float], style: str) -> str:
