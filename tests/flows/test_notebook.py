@@ -123,6 +123,9 @@ def test_examinations_of_two_encoders_are_never_mixed_or_lost_silently(result):
     with pytest.raises(InputError, match=r"Different encoders.*\(other, 1 examination\)"):
         store["examinations"]
     assert [set(store[name].keys["exam_id"]) for name in store] == [{"first"}, {"second"}]
+    first, second = (store[name] for name in store)
+    with pytest.raises(InputError, match="another encoder's set"):
+        first.nearest(vector=second.select()[0])
 
     write_embeddings(folder, rows.assign(boxes_id="earlier"), values, encoder)
     with pytest.warns(UserWarning, match=r"1 examination \(007 / second\)"):

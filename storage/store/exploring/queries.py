@@ -1,11 +1,13 @@
 """Checking a query that is not in the store: a picture's file, or a vector."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from storage.errors import InputError
+from storage.files.identity import fingerprint
 from storage.files.s3 import place_of
 from storage.frames.boxes import CORNERS, Box, fitted_box
 from storage.frames.sources import Frame, FrameReader
@@ -37,9 +39,14 @@ def query_frame(picture: Any, frame: Any, box: Any, *, view: str) -> Frame:
     return found._replace(box=own)
 
 
-def query_vector(vector: Any, width: int) -> np.ndarray:
-    """Return one embedding, or the mean of several, as (channel,)."""
-    values = _numbers(vector)
+def query_vector(vector: Any, provenance: Mapping[str, Any]) -> np.ndarray:
+    """Return one embedding, or the mean of several, as (channel,), if it suits this set."""
+    values, width, own = _numbers(vector), provenance["width"], encoder_id(provenance["encoder"])
+    if getattr(vector, "attrs", {}).get("encoder", own) != own:
+        raise InputError(
+            "The vector was selected from another encoder's set, and the two cannot be compared. "
+            "Ask with picture=FILE instead."
+        )
     if values.ndim not in (1, 2) or values.shape[-1] != width or not values.size:
         raise InputError(
             f"The vector must be {width:,} numbers, as this set's embeddings are, or rows of so "
@@ -49,6 +56,12 @@ def query_vector(vector: Any, width: int) -> np.ndarray:
     if not (np.isfinite(mean).all() and mean.any()):
         raise InputError("The vector is all zeros, or not finite, so nothing is similar to it.")
     return mean / np.abs(mean).max()  # Only its direction counts, and float32 must hold it.
+
+
+def encoder_id(encoder: Mapping[str, Any]) -> str:
+    """Name an encoder whatever its precision, which depends on the machine and only rounds."""
+    networks = (encoder, *encoder["joined"])
+    return fingerprint([{**own, "precision": None, "joined": None} for own in networks])
 
 
 def _numbers(given: Any) -> np.ndarray:

@@ -11,8 +11,8 @@ import pandas as pd
 from storage.errors import DamagedError, InputError
 from storage.files.blobs import Blobs
 from storage.files.formats import read_record
-from storage.files.identity import fingerprint
 from storage.store.examinations import EMBEDDINGS_FILE
+from storage.store.exploring.queries import encoder_id
 from storage.store.exploring.searchable import SearchableSet
 from storage.store.feature_set import FeatureSet
 from storage.tables.columns import BLANK, EXAM_ID, IS_POLYP, KEYS, QUALITY, typed
@@ -78,7 +78,7 @@ def sets_of_result(folder: Path) -> list[SearchableResult]:
             lacking.append(str(Heading(**record["heading"])))
             continue
         if len(counted.rows):  # With nothing flagged, it belongs to no encoder.
-            found[_version_of(counted.stored.provenance["encoder"])].append(counted)
+            found[encoder_id(counted.stored.provenance["encoder"])].append(counted)
     if not found:
         remedy = (
             _AGAIN if lacking or not (folder / "cases").is_dir() else "Nothing is flagged in it."
@@ -111,13 +111,8 @@ def _read_case(folder: Path, record: Mapping[str, Any]) -> _Counted:
     is_signed = labels[IS_POLYP] != ""
     polyps = labels.pop("signed_polyp").where(is_signed, labels["group_id"].astype(str))
     heading = {name: text for name, text in record["heading"].items() if text}
+    rows = rows.rename(columns={IS_POLYP: f"input_{IS_POLYP}"})
     return _Counted(stored, rows.assign(**labels, **heading, polyp_id=polyps))
-
-
-def _version_of(encoder: Mapping[str, Any]) -> str:
-    """Name an encoder whatever its precision, which depends on the machine and only rounds."""
-    networks = (encoder, *encoder["joined"])
-    return fingerprint([{**own, "precision": None, "joined": None} for own in networks])
 
 
 def _typed(cells: pd.Series) -> pd.Series:

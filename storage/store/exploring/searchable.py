@@ -16,7 +16,7 @@ from storage.frames.images import SUFFIXES
 from storage.frames.sources import Frame
 from storage.frames.thumbnails import thumbnail
 from storage.store.exploring.conditions import Conditions, rows_meeting
-from storage.store.exploring.queries import query_frame, query_vector
+from storage.store.exploring.queries import encoder_id, query_frame, query_vector
 from storage.store.exploring.showing import PicturedTable, Tile, tiles_of
 from storage.store.exploring.similarity import CosineSearch
 from storage.store.feature_set import CHUNK_ROWS, FeatureSet, NotStoredError, read_across
@@ -161,7 +161,7 @@ class SearchableSet(ABC):
         elif is_stored:
             # Rows share their keys if two cameras, or two boxes, show the polyp under one number.
             vector = self._read(own)
-        query = query_vector(vector, self.provenance["width"])
+        query = query_vector(vector, self.provenance)
         rows, similarity = self._search.best(query, allowed, k, groups)
         found = self._keys.iloc[rows].rename(columns={"similarity": "input_similarity"})
         found.insert(len(KEYS), "similarity", similarity)
@@ -262,13 +262,13 @@ class SearchableSet(ABC):
     def _labelled(self, values: Any, rows: np.ndarray) -> "PicturedArray":
         from storage.store.exploring.arrays import PicturedArray
 
-        keys = [*self._polyp_keys, "frame"]
+        keys, encoder = [*self._polyp_keys, "frame"], encoder_id(self.provenance["encoder"])
         return PicturedArray(
             values,
             dims=("frame", "channel"),
             coords={key: ("frame", self._keys[key].iloc[rows].to_numpy()) for key in keys},
             name="embedding",
-            attrs={"feature_set": self.name, "version": self.version},
+            attrs={"feature_set": self.name, "version": self.version, "encoder": encoder},
         )
 
 

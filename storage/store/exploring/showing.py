@@ -106,12 +106,10 @@ def _caption(row: dict[str, Any]) -> list[str]:
         EXAM_ID: "examination",
         "polyp_id": "group" if is_unsigned else "polyp",
     }
-    lines = [f"{word} {row[key]}" for key, word in words.items() if row.get(key)]
-    lines += [] if row["polyp_id"] else ["no polyp"]
-    return [
-        *lines,
-        f"frame {row['frame']}" + (f", camera {row['camera']}" if row.get("camera") else ""),
-    ]
+    words |= {"camera": "camera", "frame": "frame"}
+    given = {key: value for key, value in row.items() if key in words and pd.notna(value)}
+    lines = [f"{word} {given[key]}" for key, word in words.items() if given.get(key, "") != ""]
+    return lines if row["polyp_id"] else [*lines, "no polyp"]
 
 
 def _drawn(tile: Tile, heading: str) -> dict[str, Any]:

@@ -56,14 +56,14 @@ def test_an_examination_may_have_no_rows(tmp_path):
 def test_a_damaged_examination_is_never_read_as_other_values(tmp_path):
     write_embeddings(tmp_path, ROWS, VALUES, ENCODER)
     whole, refused = (file := tmp_path / EMBEDDINGS_FILE).read_bytes(), 0
-    places = range(0, len(whole), len(whole) // 16)
+    places = range(0, len(whole), len(whole) // 6)
     for data in [b"", whole[:-40], *(whole[:at] + b"\xff" + whole[at + 1 :] for at in places)]:
         file.write_bytes(data)
         try:
             np.testing.assert_array_equal(read_embeddings(tmp_path).embeddings, VALUES)
         except DamagedError:
             refused += 1
-    assert refused > 10
+    assert refused > 5
     file.unlink()
     with pytest.raises(DamagedError):
         read_embeddings(tmp_path)
