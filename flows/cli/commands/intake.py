@@ -22,17 +22,17 @@ def intake(
     *,
     out: options.Out,
     matcher: Annotated[
-        Path | None, Option(help="A matcher's folder, or built-in (at first). Remembered.")
+        Path | None, Option(help="A matcher's folder, or built-in, which is the default.")
     ] = None,
     hidden_share: Annotated[
         float | None,
-        Option(help="The share of polyps that wrong merges may hide, such as 0.02. Remembered."),
+        Option(help="The share of polyps that wrong merges may hide, such as 0.02."),
     ] = None,
     referral_size: Annotated[
-        float | None, Option(help="Refer for a polyp of this many mm (at first 6). Remembered.")
+        float | None, Option(help="Refer for a polyp of this many mm or more. Default: 6.")
     ] = None,
     referral_polyps: Annotated[
-        int | None, Option(help="Refer for this many polyps (at first 3). Remembered.")
+        int | None, Option(help="Refer for this many polyps or more. Default: 3.")
     ] = None,
     min_confidence: Annotated[
         float | None, Option(help="Leave out new examinations' boxes below this confidence.")
@@ -45,7 +45,10 @@ def intake(
         Option(metavar="SECONDS", help="Take a folder once it has been unchanged for this long."),
     ] = 5,
 ) -> None:
-    """Import and count what is new in a folder of examinations, for `miv review`."""
+    """Import and count what is new in a folder of examinations, for `miv review`.
+
+    The result remembers the matcher, the hidden share and the referral rule for later runs.
+    """
     from flows.steps.intake.request import BUILT_IN_NAME, IntakeRequest
     from flows.steps.intake.running import take_in
 

@@ -106,7 +106,8 @@ def claim(folder: Path, layout: Layout, stated: ExamFile, cases: Sequence[Case])
         raise _taken(folder, occupant)
     if not (stated.exact_ids or any(one.has_ids_of(heading) for one in held)):
         _check_spelling(folder, heading, others)
-    warnings, twins = [], [one for one in alike if one is not same]
+    warnings: list[str] = []
+    twins = [one for one in alike if one is not same]
     if same:
         known, is_meant = sampled.matching(same.samples), stated.replaces == same.code
         added = [pair for pair in layout.pairs if pair.recording not in known]
@@ -152,15 +153,17 @@ def _check_change(
     is_late_camera = len(layout.cameras) <= MOST_CAMERAS and all(p.camera not in old for p in added)
     is_doubtful = same.case.sittings and not is_late_camera
     if added and (has_new_ids or _dates_differ(before, heading) or is_doubtful):
-        raise InputError(
+        raise RivalError(
             f"{folder} has the recordings of patient {before} ({same.case.state}), and now also "
             f"{added[0].recording.name}, which may be another examination's. If so, give that a "
-            f"folder of its own, with an `exam_id` in an exam.yaml. If they are one, {confirm}"
+            f"folder of its own, with an `exam_id` in an exam.yaml. If they are one, {confirm}",
+            [same.file],
         )
     if has_new_ids and same.case.sittings:
-        raise InputError(
+        raise RivalError(
             f"{folder} was reviewed as patient {before}, and its exam.yaml now says {heading}. "
-            f"Put the ids back. Or, to have it reviewed anew under the new ones, {confirm}"
+            f"Put the ids back. Or, to have it reviewed anew under the new ones, {confirm}",
+            [same.file],
         )
 
 
