@@ -119,8 +119,17 @@ def test_two_dates_are_not_taken_for_one_recordings_parts(dates):
     for first, date in enumerate(dates):
         write_video(f"front-{date}.mkv", first=first)
     run(f"front-{dates[0]}", [1])
-    with pytest.raises(InputError, match="A later examination needs a table of its own"):
+    with pytest.raises(InputError, match="a later examination's, pass --exam"):
         run(f"front-{dates[1]}", [2])
+
+
+def test_a_follow_up_leaves_the_first_examinations_rows_alone():
+    write_video("front-b.mkv", first=1)
+    run("front", [1])
+    assert "Warning" not in run("front-b", [2], "--exam", "02")
+    assert "Replaced 1 earlier row" in run("front-b", [3], "--exam", "02")
+    assert rows("exam_id", "path", "frame") == [["", "front.mkv", "0"], ["02", "front-b.mkv", "2"]]
+    assert len(read_detections("boxes.csv").frames) == 2
 
 
 def test_frame_numbers_go_on_through_folders_that_each_start_anew():
