@@ -12,7 +12,7 @@ from zarr.codecs import ZstdCodec
 
 from storage.files.identity import fingerprint
 from storage.store.feature_set import CHUNK_ROWS, COLUMNS, Encoded, index_columns, snapshot_id
-from storage.tables.columns import KEYS
+from storage.tables.columns import KEYS, count_polyps
 
 _KEY_CHUNK_ROWS = 2**16
 
@@ -37,7 +37,7 @@ def write_version(
     contents = {
         "frames": len(frames),
         "patients": frames["patient_id"].nunique(),
-        "polyps": frames.groupby(KEYS[:2]).ngroups,
+        "polyps": count_polyps(frames),
         "width": width,
         "checksum": fingerprint(snapshot_id(frames), checksums.tolist()),
     }

@@ -313,3 +313,8 @@ def test_a_plot_keeps_polyps_together_and_takes_its_colours_from_any_column(feat
     for most in (1, 2):
         axes, labels, _ = plot("split", among={"site": "south"}, most=most)
         assert (labels, f"{most} of 16 frames" in axes.get_title()) == (["validation"], True)
+
+
+def test_false_boxes_are_not_listed_as_a_polyp(tmp_path, rows):
+    extract(Workspace(tmp_path), rows[:8].assign(polyp_id=[""] * 4 + ["2"] * 4))
+    assert FeatureStore.open(tmp_path).list()["polyps"].tolist() == [1]
