@@ -1,9 +1,12 @@
 """The pictures that the page asks for. It names them by number, and never by a path."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from miv.clinic.cases.case import Case
 from miv.clinic.cases.recordings import NamedRecording
@@ -18,11 +21,9 @@ from storage.files.s3 import place_of
 def pictures_of(case: Case, groups_id: str, wanted: Sequence[int]) -> dict[str, Any]:
     """Draw the pictures with these `picture_ids`."""
     own = case.examination(groups_id=groups_id)
-    rows, names = own.rows, _picture_ids(own)
-    if not set(wanted) <= set(names):
-        grown = case.with_added(own, list(case.record.added))
-        rows, names = grown.rows, picture_ids(grown)
-    if not set(wanted) <= set(names):
+    grown = _holding(case, own, wanted)
+    rows, names = grown.rows, _picture_ids(own) if grown is own else picture_ids(grown)
+    if not pd.Index(wanted).isin(names).all():
         raise InputError("The examination has no such picture.")
     drawn = draw_pictures(rows[names.isin(wanted)], among=own.rows)
     position = dict(zip(names[names.isin(wanted)], drawn.positions, strict=True))
@@ -41,26 +42,34 @@ def reel_of(case: Case, number: int) -> Reel:
     return reels[number]
 
 
-def find_flag(reels: Sequence[Reel], picture: int) -> tuple[int, int]:
-    """Return the recording and the place of a flagged frame, or else the start of the first."""
-    for number, reel in enumerate(reels):
-        if picture in reel.flagged.index:
-            return number, int(reel.flagged.at[picture, "place"])
-    return 0, 0
+def find_picture(case: Case, picture: int) -> dict[str, int]:
+    """Return the recording and the place of a box's picture, or nothing if no recording has it."""
+    rows = _holding(case, case.examination(), [picture]).rows
+    for number, reel in enumerate(reels_of(case)):
+        for place in reel.placed(rows[rows.index == picture])["place"].tolist():
+            return {"reel": number, "place": place}
+    return {}
 
 
-def find_time(reels: Sequence[Reel], beside: int, text: str) -> tuple[int, int]:
+def find_time(case: Case, beside: int, text: str) -> dict[str, int]:
     """Return the recording and the place of a time or a frame number, in one camera's parts."""
-    found = [
+    own = reel_of(case, beside)
+    gap, _, number, place = min(
         (gap, number != beside, number, place)
-        for number, reel in enumerate(reels)
-        if reel.camera == reels[beside].camera
+        for number, reel in enumerate(reels_of(case))
+        if reel.camera == own.camera
         for gap, place in [reel.nearest(text.strip())]
-    ]
-    if min(found)[0] == float("inf"):
-        times = "a time such as 1:05:30, or " if reels[beside].summary()["isTimed"] else ""
-        raise InputError(f"Give {times}a frame's number.")
-    return min(found)[2:]
+    )
+    if math.isinf(gap):
+        times = "a time such as 1:05:30, or " if own.is_timed else ""
+        raise InputError(own.fault or f"Give {times}a frame's number.")
+    return {"reel": number, "place": place}
+
+
+def _holding(case: Case, own: Examination, pictures: Sequence[int]) -> Examination:
+    """Return the examination, with the boxes that readers have added if these are among them."""
+    is_flagged = pd.Index(pictures).isin(own.rows.index).all()
+    return own if is_flagged else case.with_added(own, list(case.record.added))
 
 
 _picture_ids = lru_cache(8)(picture_ids)

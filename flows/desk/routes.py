@@ -10,7 +10,7 @@ from fastapi.responses import HTMLResponse, JSONResponse, Response
 from pydantic import FiniteFloat
 
 from flows.desk.guard import Guard
-from flows.desk.pictures import find_flag, find_time, pictures_of, reel_of, reels_of
+from flows.desk.pictures import find_picture, find_time, pictures_of, reel_of, reels_of
 from flows.desk.sittings import (
     Name,
     OverwriteError,
@@ -80,7 +80,7 @@ def _case(key: str, site: Shared) -> Case:
 
 Listed = Annotated[Case, Depends(_case)]
 Reader = Annotated[Name, Query()]
-Numbers = Annotated[list[int], Query(alias="id", max_length=_MOST_PICTURES)]
+Numbers = Annotated[list[int], Query(alias="id", min_length=1, max_length=_MOST_PICTURES)]
 api = APIRouter(prefix="/api")
 
 
@@ -142,18 +142,15 @@ def pictures(case: Listed, groups_id: str, wanted: Numbers) -> Response:
 
 
 @api.get("/cases/{key}/recordings")
-def recordings(case: Listed, picture: int = -1) -> Response:
-    """List the recordings, and say where in them a flagged picture lies."""
-    reels = reels_of(case)
-    number, place = find_flag(reels, picture)
-    return JSONResponse({"reels": [one.summary() for one in reels], "reel": number, "place": place})
+def recordings(case: Listed, picture: int | None = None) -> Response:
+    """List the recordings, and say where in them a box's picture lies."""
+    spot = {} if picture is None else find_picture(case, picture)
+    return JSONResponse({"reels": [one.summary() for one in reels_of(case)], **spot})
 
 
 @api.get("/cases/{key}/recordings/{number}/place")
 def locate(case: Listed, number: int, at: Annotated[str, Query(max_length=40)]) -> Response:
-    reel_of(case, number)
-    number, place = find_time(reels_of(case), number, at)
-    return JSONResponse({"reel": number, "place": place})
+    return JSONResponse(find_time(case, number, at))
 
 
 @api.get("/cases/{key}/recordings/{number}/frames")

@@ -4,7 +4,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, Field
 
-from miv.clinic.cases.case import Case
+from miv.clinic.cases.case import Case, SavedWork
 from miv.clinic.cases.result import OutdatedError, Result
 from miv.clinic.findings.readings import Reading, Record, Work, identity
 from miv.clinic.review.briefs import Brief, model_brief
@@ -70,7 +70,7 @@ def open_sitting(case: Case, reader: str, groups_id: str = "") -> dict[str, Any]
     added = {}
     if saved and saved.work.reading.groups_id == own.groups_id:
         reading = saved.work.reading
-        work |= {"reading": reading.model_dump(mode="json"), **(saved.answers or {})}
+        work |= {"reading": reading.model_dump(mode="json"), "answers": _kept(saved, "answers")}
         named = {part.detection_id for part in reading.parts}.difference(own.detections)
         added = describe_added(own, case.with_added(own, sorted(named)))
     return {
@@ -86,15 +86,12 @@ def open_sitting(case: Case, reader: str, groups_id: str = "") -> dict[str, Any]
 def save_sitting(result: Result, case: Case, save: Save) -> int:
     """Save the work, and return its revision."""
     work = Work(reader=save.reader, reading=save.reading, settles=save.settles)
-    sitting = case.sitting(save.reader, save.settles)
-    after = 0
-    if sitting:
-        _, answers, after = case.saved(sitting)
+    sitting, after = case.sitting(save.reader, save.settles), save.after
+    if sitting and (saved := case.saved(sitting)).revision != after:
         # A tab that missed the reply to its last save has overwritten nobody.
-        if after != save.after and (answers or {}).get("tab") not in save.tabs:
-            if case.saved(sitting).work == work:
-                return after
-            raise OverwriteError(after)
+        if saved.work != work and _kept(saved, "tab") not in save.tabs:
+            raise OverwriteError(saved.revision)
+        after = saved.revision
     kept = {"answers": save.answers, "tab": save.tabs[0] if save.tabs else None}
     return result.save(case.key, work, kept, after=after)
 
@@ -114,6 +111,11 @@ def known(case: Case, groups_id: str) -> str:
     if groups_id not in case.record.proposals or not case.is_present(groups_id):
         raise OutdatedError("This examination's boxes have changed. Open it again.")
     return groups_id
+
+
+def _kept(saved: SavedWork, name: str) -> Any:
+    """Return what `save_sitting` kept beside the reading. Work from a file has nothing."""
+    return saved.answers.get(name) if isinstance(saved.answers, dict) else None
 
 
 def _dispute(case: Case, stances: tuple[str, ...]) -> Brief:

@@ -1,12 +1,14 @@
 """The work list: how far each examination has got, for one reader and for all."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from flows.desk.sittings import role_of
-from miv.clinic.cases.arrivals import read_arrivals
+from miv.clinic.cases.arrivals import ARRIVALS, read_arrivals
 from miv.clinic.cases.case import CASE, Case
 from miv.clinic.cases.result import CASES
 from miv.clinic.findings.readings import identity
@@ -14,8 +16,7 @@ from miv.clinic.findings.tables import FINDING_COLUMNS
 from storage.errors import InputError
 from storage.tables.examinations import Heading
 
-_Read = tuple[tuple[int, ...], Case | str]
-"""A record's stamp, and its case or why that cannot be read."""
+_Stamp = tuple[int, ...]
 
 
 @dataclass
@@ -23,18 +24,15 @@ class WorkList:
     """A record is read again only once it has changed, since the page asks every few seconds."""
 
     folder: Path
-    _known: dict[Path, _Read] = field(default_factory=dict)
+    _cases: dict[Path, tuple[_Stamp, Case | str]] = field(default_factory=dict)
+    """Each record's case, or why that cannot be read."""
+    _failures: tuple[object, Sequence[dict[str, Any]]] = (None, ())
 
     def rows(self, reader: str) -> list[dict[str, Any]]:
         """Return the examinations in order of arrival, and then those that failed."""
         cases, faults = self._read()
-        failed = [
-            _failed(Heading(one.patient_id or Path(one.folder).name, one.exam_id), one.fault)
-            for one in read_arrivals(self.folder).values()
-            if one.fault and not one.is_forgotten
-        ]
-        damaged = [_failed(Heading("?"), fault) for fault in faults]
-        return [*(_row(case, reader) for case in cases), *failed, *damaged]
+        listed = [_row(case, reader) for case in cases if case.record.is_listed]
+        return [*listed, *self._failures_now(), *(_failed(Heading("?"), fault) for fault in faults)]
 
     def cases_of(self, reader: str) -> list[Case]:
         """Return the examinations on which this reader has work."""
@@ -47,22 +45,38 @@ class WorkList:
         return Counter(who for case in cases for who in {one.who for one in case.record.sittings})
 
     def _read(self) -> tuple[list[Case], list[str]]:
-        known = {}
-        for path in self.folder.glob(f"{CASES}/*/{CASE}"):
-            try:
-                status = path.stat()
-            except FileNotFoundError:
-                continue
-            stamp, before = (
-                (status.st_ino, status.st_mtime_ns, status.st_size),
-                self._known.get(path),
-            )
-            known[path] = before if before and before[0] == stamp else (stamp, _case(path))
-        self._known = known
-        found = [one for _, one in known.values()]
-        cases = [one for one in found if isinstance(one, Case) and one.record.is_listed]
-        faults = [one for one in found if isinstance(one, str)]
+        known = self._cases
+        self._cases = read = {
+            path: known[path] if path in known and known[path][0] == stamp else (stamp, _case(path))
+            for path, stamp in _stamps(self.folder.glob(f"{CASES}/*/{CASE}"))
+        }
+        cases = [one for _, one in read.values() if isinstance(one, Case)]
+        faults = [one for _, one in read.values() if isinstance(one, str)]
         return sorted(cases, key=lambda case: case.record.number), faults
+
+    def _failures_now(self) -> Sequence[dict[str, Any]]:
+        stamps = dict(_stamps((self.folder / ARRIVALS).glob("*.json")))
+        if stamps != self._failures[0]:
+            self._failures = stamps, _failed_arrivals(self.folder)
+        return self._failures[1]
+
+
+def _stamps(paths: Iterable[Path]) -> Iterator[tuple[Path, _Stamp]]:
+    for path in paths:
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            yield path, (status.st_ino, status.st_mtime_ns, status.st_size)
+
+
+def _failed_arrivals(folder: Path) -> list[dict[str, Any]]:
+    try:
+        failed = [one for one in read_arrivals(folder).values() if one.fault]
+    except InputError as error:
+        return [_failed(Heading("?"), str(error))]
+    return [
+        _failed(Heading(one.patient_id or Path(one.folder).name, one.exam_id), one.fault)
+        for one in sorted(failed, key=lambda one: one.folder)
+    ]
 
 
 def _case(path: Path) -> Case | str:

@@ -18,7 +18,7 @@ R = TypeVar("R", bound=Record)
 INTAKE_LOCK = ".miv-intake.lock"
 """Within a result. Whoever changes arrivals takes it, before any other of the result's locks."""
 RECEIPT = "receipt.json"
-_FOLDER, _ROUTINE = "cases/arrivals", "cases/routine.json"
+ARRIVALS, _ROUTINE = "cases/arrivals", "cases/routine.json"
 
 
 class Arrival(Record):
@@ -80,13 +80,13 @@ class Routine(Record):
 
 def read_arrivals(result: Path) -> dict[str, Arrival]:
     """Return every folder's record, by its `arrival_key`."""
-    files = sorted((result / _FOLDER).glob("[!.]*.json"))
+    files = sorted((result / ARRIVALS).glob("[!.]*.json"))
     return {file.stem: one for file in files if (one := _read(Arrival, file))}
 
 
 def write_arrival(result: Path, key: str, arrival: Arrival | None) -> None:
     """Store a folder's record, or with None remove it."""
-    path = result / _FOLDER / f"{key}.json"
+    path = result / ARRIVALS / f"{key}.json"
     if arrival:
         write_record("arrival", path, arrival.model_dump())
     else:

@@ -30,6 +30,7 @@ from storage.tables.columns import (
 )
 
 _SAME_TIME = 0.1  # Seconds. Times are shown, and often written, in tenths.
+_NO_FRAMES = pd.DataFrame(columns=["path", "frame", SECONDS], dtype=float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,23 +41,34 @@ class Reel:
     camera: str
     frames: pd.DataFrame
     """path, frame and `SECONDS`, as the examination's table would give them."""
+    fault: str = ""
+    """Why it cannot be shown. It then has no frames."""
 
     @cached_property
     def flagged(self) -> pd.DataFrame:
         """The examination's rows in this recording, with their `place`."""
-        rows = self.examination.rows
+        return self.placed(self.examination.rows)
+
+    def placed(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Return those of the rows that lie in this recording, with their `place`."""
         rows = rows[rows["path"].isin(set(self.frames["path"]))]
-        key = "frame" if is_video(self.frames["path"].iat[0]) else "path"
-        return rows.assign(place=pd.Index(self.frames[key]).get_indexer(rows[key]))
+        key = "frame" if len(rows) and is_video(rows["path"].iat[0]) else "path"
+        return rows.assign(
+            place=pd.Index(self.frames[key]).get_indexer(rows[key]) if len(rows) else 0
+        )
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.frames[SECONDS].notna().any())
 
     def summary(self) -> dict[str, Any]:
-        ends = [self._when(place) for place in (0, len(self.frames) - 1)]
-        is_timed = bool(self.frames[SECONDS].notna().all())
+        length = len(self.frames)
         return {
             "camera": self.camera,
-            "length": len(self.frames),
-            "ends": ends,
-            "isTimed": is_timed,
+            "length": length,
+            "ends": [self._when(0), self._when(length - 1)] if length else [],
+            "isTimed": self.is_timed,
+            "fault": self.fault,
         }
 
     def nearest(self, text: str) -> tuple[float, int]:
@@ -112,7 +124,7 @@ class Reel:
 
     def _rows(self, places: Sequence[int]) -> pd.DataFrame:
         if not all(0 <= place < len(self.frames) for place in places):
-            raise InputError("The recording has no such frame.")
+            raise InputError(self.fault or "The recording has no such frame.")
         return self.frames.iloc[list(places)]
 
     def _when(self, place: int) -> str:
@@ -125,15 +137,20 @@ def open_reels(own: Examination, recordings: Sequence[NamedRecording]) -> list[R
     reels: list[Reel] = []
     ends: dict[str, float] = {}
     for named in recordings:
-        recording, flagged = _opened(named), rows_in(named.path, own.rows)
-        start = ends.get(named.camera, 0)
-        if isinstance(recording, VideoRecording):
-            frames = _video_frames(recording, flagged, start)
-            ends[named.camera] = frames[SECONDS].iat[0] + recording.video.duration
-        else:
-            frames = _folder_frames(recording, flagged, start)
-            ends[named.camera] = frames["frame"].max() + 1
-        reels.append(Reel(own, named.camera, frames))
+        flagged, start = rows_in(named.path, own.rows), ends.get(named.camera, 0)
+        try:
+            if isinstance(recording := _opened(named), VideoRecording):
+                frames = _video_frames(recording, flagged, start)
+                ends[named.camera] = frames[SECONDS].iat[0] + recording.video.duration
+            else:
+                frames = _folder_frames(recording, flagged, start)
+                ends[named.camera] = frames["frame"].max() + 1
+            reels.append(Reel(own, named.camera, frames))
+        except UnreachableError:
+            raise
+        except InputError as error:
+            ends[named.camera] = np.nan
+            reels.append(Reel(own, named.camera, _NO_FRAMES, str(error)))
     return reels
 
 
@@ -175,7 +192,7 @@ def _folder_frames(recording: FolderRecording, flagged: pd.DataFrame, start: flo
         frames = frames[frames["series"].isin(known["series"])]
         shift = (known["path"].map(numbers) - known["frame"]).mode().iat[0]
     elif frames["series"].nunique() == 1:
-        shift = max(0, int(start) - recording.number(0))
+        shift = int(np.fmax(0, start - recording.number(0)))
     else:
         raise InputError(
             f"The names in {recording.path} are of several series, so some frames may be another "

@@ -38,7 +38,10 @@ class Content:
 
 def offline_content(brief: Brief, room: int) -> Content:
     """Describe an examination in all its groups, and draw its frames to fit `room` bytes."""
-    patient, *others = each = [describe(one, _shown_boxes(one)) for one in (brief, *brief.others)]
+    each = [describe(one, _shown_boxes(one)) for one in (brief, *reversed(brief.others))]
+    while len(each) > 1 and len(json.dumps(each)) > room / 2:
+        each.pop()  # The oldest groups make way for the pictures.
+    patient, *others = each
     shown = {name for one in each for name in one["boxes"]["picture"]} - {None}
     patient["others"] = others
     size = len(json.dumps(patient)) + _BESIDE_URI * len(shown)

@@ -22,7 +22,7 @@ def shade(number, green):
 
 def write_video(path, green):
     with av.open(path, "w") as container:
-        stream = container.add_stream("mpeg4", 4, width=SIDE, height=SIDE, pix_fmt="yuv420p")
+        stream = container.add_stream("png", 4, width=SIDE, height=SIDE, pix_fmt="rgb24")
         for number in range(FRAMES):
             container.mux(stream.encode(av.VideoFrame.from_image(shade(number, green))))
         container.mux(stream.encode())

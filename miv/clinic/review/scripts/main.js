@@ -53,6 +53,7 @@ function attempt(action) {
     try {
       await action();
       $("welcome").close();
+      if ($("worklist").open) $("patient-search").focus();
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
       if (!$("welcome").open) welcome();

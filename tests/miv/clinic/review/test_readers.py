@@ -138,6 +138,43 @@ def test_saved_work_holds_no_id_and_is_not_applied_to_another_result(reader, mak
     assert reader.open(make(groups, matcher="r2").page).kind == "group"
 
 
+def test_begun_work_goes_on_in_a_new_page_until_the_reader_asks_for_its_groups(reader, make):
+    made = make(TWO, columns={"segment": "sigmoid"})
+    earlier = reader.open(made.page).press("x").sign().press("Enter Space").download()
+    regrouped = {"007": [["a"], ["b", "c"]], "7": [["a"]], "new": [["a"]]}
+    make(regrouped, matcher="better", columns={"segment": "rectum"}, anew=False)
+    assert reader.open(made.page).marked == ["a"]
+    assert reader.choose("007").all("[name=segment]", "one.value") == ["sigmoid"]
+    made.apply(reader.download())
+    assert made.table("polyps")[["best_detection", "segment"]].to_numpy().tolist() == [
+        ["c", "sigmoid"]
+    ]
+    assert reader.click("#newer-groups").click("#confirm-yes").cards == ["a"]
+    assert reader.open(made.page).text("#progress") == "0 of 3 signed"
+    reader.click("#reader").load(earlier)
+    assert reader.listed["007"] == ("signed", "signed")
+
+
+def test_a_settlement_is_loaded_wherever_the_dispute_is_still_the_same(reader, make):
+    made = make({name: [["a"], ["b"]] for name in "pqr"})
+    made.apply(
+        made.decisions("A", *map(made.reading, "pqr")),
+        made.decisions("B", *(made.reading(name, []) for name in "pq")),
+        made.decisions("C", made.reading("r", [])),
+    )
+    page = made.out / "disagreements.html"
+    settled = reader.open(page, "C").sign().press("Enter").sign().download()
+    assert reader.text("#progress") == "2 of 2 signed"
+    made.apply(made.decisions("B", made.reading("q", [["a"]]) | {"signed_at": "2026-04-01T10:00Z"}))
+    reader.page.evaluate("localStorage.clear()")
+    reader.open(page, "C").click("#reader").load(settled)
+    assert "For 1 the boxes or the dispute have changed" in reader.status
+    made.apply(reader.download())
+    assert made.table("findings")[["patient_id", "reader"]].to_numpy().tolist() == [
+        ["p", "A; B; C"]
+    ]
+
+
 def test_a_second_tab_of_the_same_reader_follows_the_first(reader, make, tmp_path):
     made = make(TWO)
     reader.open(made.page)
@@ -227,8 +264,10 @@ def test_a_mistyped_name_is_noticed_and_can_be_corrected(reader, make):
     assert "no work under that name" in reader.text("#saved-work")
     reader.page.fill("#reader-name", "Raeder A")
     assert "your work on 1 examination" in reader.text("#saved-work")
-    reader.press("Enter").click("#reader").page.fill("#reader-name", "Reader A")
+    made.apply(reader.press("Enter").download())
+    reader.click("#reader").page.fill("#reader-name", "Reader A")
     made.apply(reader.click("#correct-name").download())
+    assert made.case("007").signers == {"reader a"}
     assert made.table("findings")["reader"].tolist() == ["Reader A"]
     assert reader.open(made.page).text("#progress") == "1 of 2 signed"
     assert reader.open(made.page, "Raeder A").text("#progress") == "0 of 2 signed"

@@ -7,7 +7,9 @@ import tarfile
 import pandas as pd
 from pypdf import PdfReader
 
+from flows.desk.offline import write_offline
 from flows.steps.reviewing import apply_review
+from miv.clinic.cases.result import Result
 from tests.miv.clinic.review.conftest import RELEASED
 
 
@@ -32,6 +34,18 @@ def test_the_first_releases_own_page_and_result_still_give_a_finding(reader, rel
     assert {"detection_id", "detection_frame", "time"} < set(table(out / "cohort.csv"))
     reader.open(out / "findings/001-new-01.html", name=None)
     assert (reader.count, reader.text(".reader")) == (6, "Name not recorded")
+
+
+def test_a_new_page_loads_the_last_releases_decisions_with_their_signatures(reader, tmp_path):
+    with tarfile.open(RELEASED.with_name("version-2.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    result, signed = Result.open(tmp_path / "result-trained"), tmp_path / "signed.json"
+    write_offline(result, result.cases()[:1], tmp_path / "page.html", disputed=False)
+    theirs = json.loads(signed.read_text())
+    reader.open(tmp_path / "page.html", theirs["reader"]).click("#reader").load(signed)
+    (ours,) = json.loads(reader.download().read_text())["patients"]
+    assert ours["signed_at"] == theirs["patients"][0]["signed_at"] is not None
+    assert len(ours["polyps"]) == len(theirs["patients"][0]["polyps"])
 
 
 def test_a_stored_finding_whose_frames_are_gone_gets_a_pdf_with_its_pictures(tmp_path):

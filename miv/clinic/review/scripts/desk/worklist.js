@@ -15,11 +15,18 @@ const KINDS = ["all", "new", "begun", "signed", "disputed", "failed"];
 const MOST_ROWS = 100; // More would slow each key of a search.
 const REFRESH_MS = 3000;
 
-let [rows, kind, most, drawn] = [[], "all", MOST_ROWS, ""];
+let owner, rows, kind, most, drawn; // `rows` are null until the session, their `owner`, has given them.
 
 export function openWorkList(desk, fault = "") {
-  if (!$("worklist").open) {
-    [rows, kind, most, $("patient-search").value] = [[], "all", MOST_ROWS, ""];
+  if (!$("worklist").open || owner !== desk.session) {
+    [owner, rows, kind, most, $("patient-search").value] = [
+      desk.session,
+      null,
+      "all",
+      MOST_ROWS,
+      "",
+    ];
+    draw(desk);
     $("worklist").showModal();
     $("patient-search").focus();
   }
@@ -69,7 +76,7 @@ function kindOf({ own, state }) {
 function draw(desk) {
   const wanted = $("patient-search").value.trim().toLowerCase();
   const texts = (row) => [row.id, row.exam_date, row.accession].map((one) => one.toLowerCase());
-  const found = rows.filter((row) => texts(row).some((text) => text.includes(wanted)));
+  const found = (rows ?? []).filter((row) => texts(row).some((text) => text.includes(wanted)));
   const isExact = (row) => wanted !== "" && texts(row).includes(wanted);
   const ofKind = (name) => found.filter((row) => name === "all" || kindOf(row) === name);
   const chosen = ofKind(kind).sort((a, b) => isExact(b) - isExact(a));
@@ -79,7 +86,7 @@ function draw(desk) {
 
   // Rows are left alone while they are right, so that no click or focus is lost.
   const open = desk.exam && desk.session.placeOf(desk.exam);
-  const content = JSON.stringify([shown, counts, kind, open]);
+  const content = JSON.stringify([shown, counts, kind, open, !rows]);
   if (content === drawn) return;
   drawn = content;
   const focused = document.activeElement.dataset.name;
@@ -97,11 +104,11 @@ function draw(desk) {
       ),
   );
   const more = { className: "more", onclick: choose(() => (most += 5 * MOST_ROWS)) };
-  const none = rows.length ? "No examination matches." : "No examination has arrived yet.";
+  const none = rows?.length ? "No examination matches." : "No examination has arrived yet.";
   $("patient-list").replaceChildren(
     ...shown.map((row) => (row.fault ? failedRow(row) : caseRow(desk, row, row.key === open))),
     ...(chosen.length > most ? [button("more", more, `${chosen.length - most} more`)] : []),
-    ...(chosen.length ? [] : [element("p", { className: "muted" }, none)]),
+    ...(chosen.length || !rows ? [] : [element("p", { className: "muted" }, none)]),
   );
   const nodes = [...$("worklist").querySelectorAll("[data-name]")];
   nodes.find(({ dataset }) => dataset.name === focused)?.focus();
@@ -130,7 +137,7 @@ function caseRow(desk, row, isOpen) {
   const link = { href: pdf, target: "_blank", dataset: { name: `pdf ${key}` } };
   return element(
     "div",
-    { className: "case", ariaCurrent: String(isOpen), dataset: { own, state } },
+    { className: "case", ariaCurrent: String(isOpen), dataset: { own, state: state ?? own } },
     button(
       `case ${key}`,
       { onclick },

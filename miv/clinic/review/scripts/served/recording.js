@@ -7,19 +7,19 @@ import { Supply } from "./supply.js";
 const MISSING = { picture: [], flagged: [] };
 
 export class Recording {
-  reels = []; // { camera, length, ends, isTimed }, once `find` has been called.
+  reels = []; // { camera, length, ends, isTimed, fault }, once `find` has been called.
   #supplies = [];
 
   constructor(key, exam, report) {
     Object.assign(this, { path: `cases/${key}/recordings`, exam, report });
   }
 
-  // The spot of a box, or else the start.
+  // The spot of a box, or nothing if no recording has it.
   async find(box) {
-    const picture = this.exam.boxes.picture[box] ?? -1;
-    const { reels, ...spot } = await get(this.path, { picture });
+    const picture = this.exam.boxes.picture[box] ?? [];
+    const { reels, reel, place } = await get(this.path, { picture });
     this.reels = reels;
-    return spot;
+    return reels[reel] && { reel, place };
   }
 
   // The spot of a time or a frame number, in the same camera.

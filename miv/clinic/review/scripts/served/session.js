@@ -50,7 +50,7 @@ export class ServedSession extends Session {
       const dismiss = () => ((this.#hasDropped = false), this.desk.draw());
       return this.#hasDropped && { text, actions: { Dismiss: dismiss } };
     }
-    const actions = trouble.isCutOff ? { "It has a new port…": this.moveOn } : {};
+    const actions = trouble.isCutOff ? { "It has a new address…": this.moveOn } : {};
     if (!sitting) return { text: trouble.message, actions };
     const text = `Not saved (${sitting.exam.id}). ${trouble.message}`;
     if (!sitting.isStuck)

@@ -15,14 +15,23 @@ let left = {}; // Where the reader came from.
 export function openRecording(desk) {
   const { exam, view, reading } = desk;
   if (!exam.recording)
-    return desk.say("Only “miv review” shows a recording, if the table names it.");
+    return desk.say(
+      "There is no recording to show. That takes “miv review”, and a table that names it.",
+    );
   desk.say("Opening the recording…");
   return desk.attempt(async () => {
-    const spot = await exam.recording.find(view.boxes?.[view.side] ?? view.box);
+    const box = view.boxes?.[view.side] ?? view.box;
+    const spot = await exam.recording.find(box);
+    const { reels } = exam.recording;
     if (desk.exam !== exam) return;
+    const [reel, fault] = [
+      reels.findIndex((one) => !one.fault),
+      reels.find((one) => one.fault)?.fault,
+    ];
+    const lost = box !== undefined && (fault ?? "The table names no recording for that frame.");
+    desk.say((spot ? "" : lost || fault) ?? "", "warning");
     left = { view, pieces: reading.pieces };
-    desk.say("");
-    desk.show({ kind: "recording", ...spot });
+    if (reel >= 0) desk.show({ kind: "recording", ...(spot ?? { reel, place: 0 }) });
   });
 }
 
@@ -113,7 +122,8 @@ function changeReel(desk, reel) {
   const { exam, view } = desk;
   const { reels } = exam.recording;
   const item = exam.recording.frames(view.reel).peek(view.place);
-  if (!reels[reel]) return;
+  if (!reels[reel] || reel === view.reel) return;
+  if (reels[reel].fault) return desk.say(reels[reel].fault, "warning");
   const isOnlyPart = reels.filter(({ camera }) => camera === reels[reel].camera).length === 1;
   const when = (reels[reel].isTimed && item?.time) || item?.frame;
   if (isOnlyPart && when !== undefined) goTo(desk, reel, String(when));
@@ -138,7 +148,7 @@ function panel(desk) {
       "button",
       { type: "button", ariaPressed: String(reel === own), onclick: () => changeReel(desk, reel) },
       element("bdi", {}, camera ? `Camera ${camera}` : "Recording"),
-      element("span", { className: "muted" }, ends.join(" to ")),
+      element("span", { className: "muted" }, ends.join(" to ") || "cannot be shown"),
     ),
   );
   const placeholder = reels[own].isTimed ? "1:05:30, or a frame" : "a frame's number";
