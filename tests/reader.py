@@ -32,13 +32,18 @@ class Reader:
     def open(self, place, name="Reader A"):
         """Open a file, or the address that `miv review` printed, which shows the work list."""
         self.page.goto(place if isinstance(place, str) else place.as_uri())
-        return self.enter(name) if name else self
+        return self.paste(name) if name else self
 
     def choose(self, text):
         """Open the first examination that the work list finds for this text."""
         if not self.all("#worklist[open]"):
             self.click("#patients")
-        return self.click("#patient-search").enter(text)
+        return self.paste(text)
+
+    def paste(self, text):
+        """Put text into the field that has the focus, and press Enter. It is quicker than keys."""
+        self.page.keyboard.insert_text(text)
+        return self.press("Enter")
 
     def saved(self):
         """Wait for the server's reply to the last answer. Return whether all is saved."""

@@ -3,20 +3,25 @@
 Usage: python -m benchmarks.counting.key_presses
 
 The cost is the processor time of the page's thread in Chromium, from the key to the drawn screen.
+On the served page it includes sending the answer, which a reader's page does a moment later, and
+often receiving the pictures that are fetched ahead.
 The patients are generated: runs of two or three boxes, of which one in twenty is a likely polyp's.
 """
 
 import tempfile
+import threading
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from PIL import Image
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Browser, Page, sync_playwright
 
-from benchmarks.counting.player import chromium, made_count, open_review
+from benchmarks.counting.player import chromium, made_count, open_page, open_review
+from flows.desk.serving import ReviewServer
 from miv.clinic.cases.flags import Flags
 from miv.clinic.cases.proposals import Proposal, Terms
+from miv.clinic.cases.result import Result
 from storage.frames.boxes import CORNERS
 from storage.tables.columns import SECONDS
 
@@ -90,18 +95,34 @@ def _costs(page: Page) -> dict[str, float]:
     return costs | measure({"type a size": "4", "rub it out": "Backspace"})
 
 
+def _served_costs(browser: Browser, result: Result) -> dict[str, float]:
+    server = ReviewServer.listen(result, 0)
+    (thread := threading.Thread(target=server.run)).start()
+    try:
+        with open_page(browser, server.address) as page:
+            page.keyboard.press("Enter")
+            page.wait_for_selector("#desk")
+            return _costs(page)
+    finally:
+        server.stop()
+        thread.join()
+
+
 def main() -> None:
     costs = {}
     with sync_playwright() as playwright:
         browser = chromium(playwright)
         for boxes in BOXES:
             with tempfile.TemporaryDirectory() as scratch:
-                page, _ = open_review(browser, Path(scratch), [_patient(boxes, Path(scratch))])
-                costs[f"{boxes:,} boxes, ms"] = _costs(page)
+                page, result = open_review(browser, Path(scratch), [_patient(boxes, Path(scratch))])
+                costs["file", f"{boxes:,} boxes"] = _costs(page)
                 page.close()
+                costs["served", f"{boxes:,} boxes"] = _served_costs(browser, result)
     table = pd.DataFrame(costs)
     table.loc["mean"] = table.mean()
-    print(table.assign(ratio=table.iloc[:, 1] / table.iloc[:, 0]).round(1).to_string())
+    for way in ("file", "served"):
+        own = table[way]
+        print(f"{way}, ms\n{own.assign(ratio=own.iloc[:, 1] / own.iloc[:, 0]).round(1)}\n")
 
 
 if __name__ == "__main__":

@@ -76,16 +76,21 @@ def made_count(
 def open_review(
     browser: Browser, folder: Path, counted: Iterable[tuple[Flags, Proposal]]
 ) -> tuple[Page, Result]:
-    """Write a result of these counts within `folder`, and open its page at 1366 × 768."""
+    """Write a result of these counts within `folder`, and open its offline page."""
     result = Result.open(folder / "result", create=True)
     result.add(counted)
     publish_with_page(result)
-    path = result.folder / "review.html"
+    return open_page(browser, (result.folder / "review.html").as_uri()), result
+
+
+def open_page(browser: Browser, address: str) -> Page:
+    """Open a review page at 1366 × 768, and give a name."""
     page = browser.new_page(viewport={"width": 1366, "height": 768})
     page.add_init_script(_NO_WAITING)
-    page.goto(path.as_uri(), timeout=0)
+    page.goto(address, timeout=0)
     page.keyboard.type("benchmark\n")
-    return page, result
+    page.wait_for_selector("#welcome", state="hidden")
+    return page
 
 
 class Player:

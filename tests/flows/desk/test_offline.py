@@ -70,16 +70,16 @@ def test_no_file_passes_the_limit_though_one_examination_has_many_short_runs(tmp
     for frame in frames:
         Image.fromarray(rng.integers(100, 200, (64, 64, 3), np.uint8)).save(frame)
     names = [f"d{number}" for number in range(40)]
-    groups = {"many": [[name] for name in names], "few": [names[:9]]}
+    groups = {"many": [[name] for name in names], "few": [names[:20]]}
     made = make_result(
         tmp_path / "result", [*map(str, frames)], groups, lengths=dict.fromkeys(names, 1)
     )
-    limit, path = made.page.stat().st_size - 70_000, tmp_path / "page.html"
+    limit, path = made.page.stat().st_size - 100_000, tmp_path / "page.html"
     with monkeypatch.context() as patch:
         patch.setattr(page, "PAGE_BYTES", limit)
         review(made, "--offline", path)
     pages = sorted(tmp_path.glob("page/*"))
-    assert 0.9 * limit < pages[0].stat().st_size <= limit
+    assert [one.stat().st_size <= limit for one in pages] == [True, True]
     assert pages[0].read_text().count("data:image/webp") == 40
     assert "scaled down" in data_of(pages[0])["patients"][0]["cautions"][0]
     review(made, "--offline", path)

@@ -83,7 +83,8 @@ def test_work_outlives_the_server_its_token_its_port_and_the_tab(visitor, make):
     assert reader.text("#question").startswith("Not signed yet")
     assert not reader.page.is_visible("#signed")
     with serving(made.folder) as elsewhere:
-        reader.click("#storage-notice button").page.keyboard.type(f"{elsewhere}\n")
+        reader.click("#storage-notice button").page.keyboard.insert_text(elsewhere)
+        reader.page.keyboard.press("Enter")
         reader.page.wait_for_selector("#signed")
         assert reader.page.url == elsewhere.partition("?")[0]
         assert reader.page.evaluate("localStorage.length") == 0

@@ -54,7 +54,7 @@ def test_after_random_answers_a_truthful_reader_ends_with_the_true_polyps(page, 
 
 def test_random_keys_and_clicks_break_no_screen_and_can_all_be_undone(reader, muddled):
     made, _ = muddled
-    reader.open(made.page).click("#patients").enter("p3")
+    reader.open(made.page).choose("p3")
     untouched = json.loads(reader.download().read_text())["patients"]
     keys = [*"xynccu    ", *("Enter", "ArrowRight") * 3, "ArrowLeft", "ArrowUp", "ArrowDown"]
     clicks = ["#to-groups", "#to-sheet", "#to-pairs", "#to-finding", "#reopen", "#compare", "#best"]

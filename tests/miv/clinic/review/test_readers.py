@@ -32,7 +32,7 @@ def test_two_readers_go_from_the_models_groups_to_findings_with_the_pages_figure
 
     first = read("Reader A", last="x")
     reader.page.reload()
-    reader.settle().click("#patients").enter("p")
+    reader.settle().choose("p")
     on_page = figures()
     assert on_page == (2, ["4", "5.5"], "no")
     made.apply(first)
@@ -110,7 +110,7 @@ def test_a_second_reader_in_the_same_browser_sees_nothing_of_the_first(reader, m
 
 
 def test_a_reload_keeps_the_reader_the_patient_and_the_undo_steps(reader, make):
-    reader.open(make(TWO).page).click("#patients").enter("7").press("Enter").page.reload()
+    reader.open(make(TWO).page).choose("7").press("Enter").page.reload()
     assert (reader.settle().text("#patient-id"), reader.count) == ("7", 1)
     assert reader.press("u").count == 0
 
@@ -200,7 +200,7 @@ def test_a_reader_goes_on_at_another_computer_from_their_download(reader, make):
     made = make({"p": [["a", "b"], ["c"], ["d"]], "q": [["a"]]}, close={("c", "d"): 0.5})
     reader.open(made.page).press("ArrowDown c x Enter Enter").click("#to-pairs").press("n")
     reader.click("#to-finding").enter("6,5").press("ArrowLeft").click("#best")
-    reader.click("#patients").enter("q").sign()
+    reader.choose("q").sign()
     saved = reader.download()
     reader.page.evaluate("localStorage.clear()")
     reader.open(made.page, name=None).page.fill("#reader-name", "Reader A")
