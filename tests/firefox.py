@@ -113,7 +113,8 @@ class FirefoxPage:
     def type(self, text):
         self._keys([(action, key) for key in text for action in ("keyDown", "keyUp")])
 
-    insert_text = type
+    def insert_text(self, text):
+        self.type(text)
 
     def _keys(self, strokes):
         actions = [{"type": action, "value": key} for action, key in strokes]

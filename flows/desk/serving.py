@@ -34,10 +34,14 @@ class ReviewServer:
     def listen(cls, result: Result, port: int) -> "ReviewServer":
         """Take this port, or with 0 any free one."""
         token = secrets.token_hex(24)
-        # Addresses hold readers' names and the token, so no request is logged.
-        settings = {"log_config": None, "access_log": False, "server_header": False}
         config = uvicorn.Config(
-            review_app(result, token), ws="none", lifespan="off", proxy_headers=False, **settings
+            review_app(result, token),
+            ws="none",
+            lifespan="off",
+            proxy_headers=False,
+            server_header=False,
+            log_config=None,
+            access_log=False,  # Addresses hold readers' names, and the token.
         )
         try:
             listening = socket.create_server((_HOST, port))

@@ -1,5 +1,6 @@
 """One reader at one examination: what they are shown of it, and how their work is saved."""
 
+import unicodedata
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, Field
@@ -14,7 +15,8 @@ from storage.errors import InputError, require
 
 
 def _checked_name(name: str) -> str:
-    require(name.strip() and name.isprintable(), "give the reader's name")
+    is_text = not any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name)
+    require(name.strip() and is_text, "give the reader's name")
     return " ".join(name.split())
 
 
@@ -70,7 +72,10 @@ def open_sitting(case: Case, reader: str, groups_id: str = "") -> dict[str, Any]
     added = {}
     if saved and saved.work.reading.groups_id == own.groups_id:
         reading = saved.work.reading
-        work |= {"reading": reading.model_dump(mode="json"), "answers": _kept(saved, "answers")}
+        work |= {
+            "reading": reading.model_dump(mode="json"),
+        }
+        work |= {name: _kept(saved, name) for name in ("answers", "tab")}
         named = {part.detection_id for part in reading.parts}.difference(own.detections)
         added = describe_added(own, case.with_added(own, sorted(named)))
     return {
@@ -120,7 +125,7 @@ def _kept(saved: SavedWork, name: str) -> Any:
 
 def _dispute(case: Case, stances: tuple[str, ...]) -> Brief:
     """Return the dispute between these signatures, which may have been settled since."""
-    needed, works = set(stances), []
+    needed, works = set(stances), list[Work]()
     for work in reversed(case.counting(case.signatures())):
         if work.stance in needed:
             needed.update(work.settles)

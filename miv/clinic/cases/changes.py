@@ -1,7 +1,6 @@
 """The changes to a case. Each stores its files, and returns a record for `Result` to commit."""
 
 import json
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -92,10 +91,24 @@ def with_signature(case: Case, work: Work) -> Case:
     return case.changed(signatures=(*case.record.signatures, stored))
 
 
-def without_signatures(case: Case, is_void: Callable[[Work], bool]) -> Case:
-    """Stop counting some signatures. The versions that were issued on them stay."""
-    both = zip(case.record.signatures, case.signatures(), strict=True)
-    return case.changed(signatures=tuple(stored for stored, work in both if not is_void(work)))
+def with_name(case: Case, who: str, corrected: str) -> Case:
+    """Put a reader's work under another name. A settlement of what they signed goes on holding."""
+    stances: dict[str, str] = {}
+
+    def renamed(work: Work) -> Work:
+        settles = tuple(sorted(stances.get(one, one) for one in work.settles))
+        reader = corrected if work.who == who else work.reader
+        new = work.model_copy(update={"reader": reader, "settles": settles})
+        stances[work.stance] = new.stance
+        return new
+
+    signatures, saved = case.signatures(), list(map(case.saved, case.record.sittings))
+    case = case.changed(signatures=(), sittings=())
+    for work in signatures:
+        case = with_signature(case, renamed(work))
+    for work, answers, revision in saved:
+        case = with_work(case, renamed(work), answers, revision)
+    return case
 
 
 def concluded(case: Case) -> Case:

@@ -113,7 +113,10 @@ class Decisions:
             ]
         self._add([*disputed, *located], path)
         self.renamed |= {
-            (case.key, old): file.reader for case, _ in located for old in file.formerly
+            (case.key, old): file.reader
+            for case, work in located
+            for old in file.formerly
+            if work.moment  # Elsewhere the mistyped name may be another reader's own.
         }
         return bool(located)
 

@@ -58,20 +58,22 @@ def rows_in(path: str, rows: pd.DataFrame) -> pd.DataFrame:
 
 def _named(rows: pd.DataFrame, listed: pd.DataFrame, folder: Place | None) -> list[tuple[str, str]]:
     """Return each recording's camera and path, in the order of the table."""
-    paths = rows["path"].reindex(listed.index).fillna("") if folder else rows["path"]
     table = listed if folder else rows
-    cells = zip(optional(table, "camera"), paths, optional(table, "recording"), strict=True)
+    checked = rows["path"].reindex(table.index).fillna("")  # A row that was set aside has none.
+    cells = (optional(table, name).fillna("") for name in ("camera", "path", "recording"))
     found = []
-    for camera, path, cell in dict.fromkeys(cells):
-        with suppress(InputError):  # The cell is an address that is not supported.
-            if path and is_video(path):
-                found.append((str(camera), path))
-            elif cell and folder:
-                place = place_of(cell.replace("\\", "/"))
-                found.append(
-                    (str(camera), str(folder / place if isinstance(place, Path) else place))
-                )
-    return list(dict.fromkeys(found))
+    for path, camera, given, named in dict.fromkeys(zip(checked, *cells, strict=True)):
+        with suppress(InputError):  # A cell may hold an address that is not supported.
+            own = path or _absolute(given, folder)
+            found.append((camera, own if own and is_video(own) else _absolute(named, folder)))
+    return [(camera, path) for camera, path in dict.fromkeys(found) if path]
+
+
+def _absolute(cell: str, folder: Place | None) -> str:
+    if not (cell and folder):
+        return ""
+    place = place_of(cell.replace("\\", "/"))
+    return str(folder / place if isinstance(place, Path) else place)
 
 
 def _with_folders(paths: set[str]) -> set[str]:

@@ -157,15 +157,7 @@ class Result:
                 return case
             if identity(corrected) in readers - {who}:
                 raise InputError(f"{corrected} has work on {case.heading} already.")
-            ours = [work for work in case.signatures() if work.who == who]
-            saved = [case.saved(one) for one in case.record.sittings if one.who == who]
-            case = changes.without_signatures(case, lambda work: work.who == who)
-            case = case.changed(sittings=tuple(s for s in case.record.sittings if s.who != who))
-            for work in ours:
-                case = changes.with_signature(case, work.by(corrected))
-            for work, answers, revision in saved:
-                case = changes.with_work(case, work.by(corrected), answers, revision)
-            return self._commit(changes.concluded(case))
+            return self._commit(changes.concluded(changes.with_name(case, who, corrected)))
 
     def publish(self, *, pages: Path | None = None, boxes: pd.DataFrame | None = None) -> None:
         """Bring the tables and the findings' files up to date. See `publishing.publish`."""

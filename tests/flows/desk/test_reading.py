@@ -166,7 +166,8 @@ def test_a_missed_polyp_is_added_from_the_recording_and_counts_like_any(
     reader.press("a")
     assert facts() == "0:00:07.0 · frame 28 · camera rear · added by you"
     assert reader.press("ArrowRight a u").count == 1
-    reader.page.reload() if reader.saved() else None
+    assert reader.saved()
+    reader.page.reload()
     assert reader.settle().sign().count == 2
     reader.choose("clear").press("r").enter("33").press("a Escape").sign()
     reader.choose("stills").press("r ArrowLeft a r").sign()

@@ -102,6 +102,10 @@ def test_a_reader_gets_nothing_of_anothers_work_and_cannot_settle_their_own_disp
     assert "Another reader must settle" in put(client, made, "a", first, settles=settles).text
     renaming = {"reader": "A", "corrected": "b"}
     assert "has work on 1" in client.post("/api/readers/rename", json=renaming).text
+    assert put(client, made, "C", first, settles=settles).json()["hasFinding"]
+    client.post("/api/readers/rename", json=renaming | {"corrected": "D"})
+    assert made.case("patient-x").finding.row[0] == "D; B; C"
+    assert client.get(f"{path}?reader=C").json()["reading"]["signed"]
     made.result.take_out([made.case("patient-x").key])
     assert (client.get(f"{path}?reader=A").status_code, [*paths_of(client)]) == (404, ["q"])
 

@@ -1,5 +1,7 @@
 """Reviews of what `identify` makes of videos with boxes."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ from miv.clinic.cases.result import Result
 from miv.clinic.findings.referral import ReferralRule
 from miv.simulation.generated.recordings import write_recordings
 from storage.tables.frame_table import read_cohort, read_detections
+from tests.flows.desk.serving import serving
 
 
 def table(path):
@@ -64,7 +67,7 @@ def figures(reader):
 
 
 def test_boxes_in_videos_go_through_two_readers_to_findings_with_the_pages_figures(
-    any_reader, result, tmp_path
+    any_reader, result, tmp_path, request
 ):
     reader, out, files = any_reader, tmp_path / "out", []
 
@@ -98,6 +101,11 @@ def test_boxes_in_videos_go_through_two_readers_to_findings_with_the_pages_figur
     assert finding["reader"] == "Reader A; Reader B; Reader C"
     columns = [polyps[column].tolist() for column in ("size_mm", "first_time")]
     assert (int(finding["polyps"]), *columns, finding["referral"]) == on_page
+
+    if request.node.callspec.id == "firefox":  # tests/flows/desk serves the page to Chromium.
+        with serving(shutil.copytree(result, tmp_path / "served")) as address:
+            reader.open(address, "Reader D").choose("new-02").press("r ArrowRight a Escape")
+            assert (reader.sign().count, len(reader.all(".row img"))) == (1, 1)
 
 
 def test_the_cohort_from_videos_has_the_same_pictures_boxes_and_times(reader, result, tmp_path):

@@ -154,6 +154,7 @@ export class ServedSession extends Session {
     try {
       const sitting = await this.#fetch(record.key, record.groups_id);
       if (isInUse()) return;
+      if (sitting.holds(record)) return this.unsaved.remove(record);
       sitting.resume(record);
       const isOpen = this.desk.exam && this.placeOf(this.desk.exam) === record.key;
       this.#keep(sitting);

@@ -46,9 +46,16 @@ export class Sitting {
     return Boolean(this.history.reading.signedAt) && this.#confirmed.has(this.history.signature);
   }
 
-  // Whether saving must wait for the reader to choose.
+  // Whether the work no longer fits the result, so that the reader must choose what becomes of it.
   get isStuck() {
     return [404, 409].includes(this.trouble?.status);
+  }
+
+  // Whether the server has been given a record's answers, by a tab that took them over.
+  holds({ revision, tabs, answers }) {
+    const start = this.history.answers.slice(0, answers.length);
+    const isOthers = revision !== this.revision && !tabs.includes(this.standing.tab);
+    return isOthers && canonical(start) === canonical(answers);
   }
 
   // What another tab needs in order to go on. See unsaved.js.
@@ -89,7 +96,7 @@ export class Sitting {
   // Sends the work, one request at a time, until all is saved or a request fails.
   flush() {
     this.#timer = undefined;
-    if (this.isSaved || this.isStuck) return null;
+    if (this.isSaved || this.trouble?.status === 409) return null;
     return (this.#sending ??= this.#send().finally(() => (this.#sending = null)));
   }
 
