@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from miv.settings import ENOUGH_PATIENTS
+
 TITLES = {
     "Polyps hidden by a wrong merge": "polyps_hidden",
     "Examinations counted exactly": "exact_count_rate",
@@ -17,6 +19,7 @@ TITLES = {
     "AUC within a patient": "auc_within_patient",
     "AUC across patients": "auc_cross_patient",
 }
+BUILT_IN = "The built-in matcher"
 CONTROLS = ["The bag alone", "Colour histogram", "Best cosine", "The polyp painted out"]
 _NUMBER = re.compile(r"[+−]?\d[\d,]*(?:\.\d+)?%?")
 
@@ -72,6 +75,8 @@ class Study:
         self.the_examinations_are_described()
         self.the_aim_is_judged()
         self.each_control_has_the_verdict_of_its_figures()
+        if BUILT_IN in self.figures.index:
+            self.the_built_in_matcher_has_the_verdict_of_its_figures()
         self.the_other_models_have_the_verdict_of_their_figures()
         if (self.folder / "subgroups.csv").exists():
             self.the_subgroups_agree()
@@ -117,7 +122,7 @@ class Study:
         subjects = [
             (self.model, "validation"),
             (self.model, "test"),
-            ("The built-in matcher", "test"),
+            (BUILT_IN, "test"),
         ]
         for cells, subject in zip(rows_of(self.page, "#counting").values(), subjects, strict=False):
             for cell, name in zip(cells, TITLES.values(), strict=False):
@@ -130,7 +135,8 @@ class Study:
     def the_examinations_are_described(self):
         borrowing = sum(len(own) > 0 for own in self.counted["lenders"])
         assert not any(who in others for who, others in self.counted["lenders"].items())
-        expected = [len(self.counted), self.counted.index.nunique(), borrowing or None]
+        expected = [len(self.counted), self.counted.index.nunique()]
+        expected += [ENOUGH_PATIENTS, borrowing] if borrowing else []
         kind = "real" if self.counted["is_real"].all() else "simulated"
         starts = {
             "This study's matcher counted ": self.text,
@@ -182,6 +188,18 @@ class Study:
             is_doubt = expected not in ("worse than the model", "not measured")
             assert self.page.locator("#controls .warning", has_text=name).count() == is_doubt
             assert self.page.locator("#headline .warning", has_text=name).count() == is_doubt
+
+    def the_built_in_matcher_has_the_verdict_of_its_figures(self):
+        theirs = self.figures.loc[BUILT_IN, "test"]
+        sentences = re.findall(f"^{BUILT_IN} has (.*): (.*)\\.$", self.text, re.MULTILINE)
+        signs = {"polyps_hidden": -1, "exact_count_rate": 1}
+        for (numbers, verdict), (name, sign) in zip(sentences, signs.items(), strict=True):
+            difference, pair = theirs.loc[f"{name}_difference"], (theirs, self.test)
+            values = [own.loc[name, "value"] for own in pair]
+            assert difference["value"] == pytest.approx(values[0] - values[1], abs=1e-6)
+            assert_shows(numbers, values + in_full(difference))
+            low, high = sorted(sign * difference[["low", "high"]])
+            assert verdict == verdict_of({"low": low, "high": high})
 
     def the_other_models_have_the_verdict_of_their_figures(self):
         for name, (_, shown, verdict) in rows_of(self.page, "#differences").items():

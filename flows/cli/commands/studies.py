@@ -155,10 +155,13 @@ def compare(
 
     table = compare_studies(first, second, out, by=by, features=features or [])
     a, b = table[["a_model", "b_model"]].iloc[0]
+    terminal.say(f"\na is {a}\nb is {b}\n")
     shown = table[table["patients"] > 0].drop(columns=["a_model", "b_model"])
-    terminal.show_table(
-        shown.rename(columns={"a": f"a\n{a}", "b": f"b\n{b}", "difference": "b − a"})
-    )
+    for subgroup, own in shown.rename(columns={"difference": "b − a"}).groupby(
+        "subgroup", sort=False
+    ):
+        terminal.show_table(own.drop(columns="subgroup").rename(columns={"figure": subgroup}))
+        terminal.say()
     terminal.say(
         "Where the interval from low to high holds zero, the difference may be chance. "
         "A figure with too few patients has no interval."

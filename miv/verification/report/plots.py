@@ -89,6 +89,7 @@ def heads_plot(table: pd.DataFrame) -> str:
         _heads_panel(axes, name, results)
     for axes in panels[sets.ngroups :]:
         axes.set_axis_off()
+    panels[0].autoscale(axis="y")  # A horizontal line does not widen the margins by itself.
     panels[0].set_ylim(top=min(panels[0].get_ylim()[1], 101))
     entries = panels[0].get_legend_handles_labels()
     figure.legend(

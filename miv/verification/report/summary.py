@@ -99,10 +99,9 @@ class Summary:
             return [Statement(f"{BUILT_IN}: {NOT_MEASURED}, as it needs {needs}.")]
         said = [
             Statement(
-                f"{BUILT_IN}, in {title(name).lower()}: {verdict}. It has "
-                f"{number(self.rival.figures[name].value, name)} against "
-                f"{number(self.test.figures[name].value, name)}, a difference of "
-                f"{in_full(difference, name, signed=True)}."
+                f"{BUILT_IN} has {number(self.rival.figures[name].value, name)} against "
+                f"{number(self.test.figures[name].value, name)} for “{title(name)}”, a difference "
+                f"of {in_full(difference, name, signed=True)}: {verdict}."
             )
             for name, (difference, verdict) in self.rival.differences.items()
             if difference.patients

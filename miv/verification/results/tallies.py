@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from miv.settings import ENOUGH_PATIENTS
 from miv.verification.results.intervals import SHARE, Interval, Jackknife, Replicates
 from storage.wording import plural
 
@@ -45,9 +46,9 @@ class Basis:
         if not self.borrowing:
             return said
         return (
-            f"{said}. As few of these patients have several polyps, {self.borrowing:,} of the "
-            "examinations borrow polyps from the others, which are easier to tell apart than those "
-            "of one colon"
+            f"{said}. Fewer than {ENOUGH_PATIENTS} of these patients have several polyps, so "
+            f"{self.borrowing:,} of the examinations borrow polyps from the others, which are "
+            "easier to tell apart than those of one colon"
         )
 
 
