@@ -13,7 +13,8 @@ RUN pip install --constraint /source/requirements.lock "/source[s3]" && rm -r /s
 
 # A new named volume takes its owner from the folder that it is mounted on.
 RUN useradd --create-home --uid 1000 miv \
-    && install --directory --owner miv --group miv --mode 700 /workspace /home/miv/.cache /home/miv/keys
+    && install --directory --owner miv --group miv --mode 700 \
+        /workspace /inbox /result /home/miv/.cache /home/miv/keys
 USER miv
 WORKDIR /workspace
 

@@ -10,10 +10,10 @@ x-miv: &miv
   security_opt: ["no-new-privileges:true"]
 
 x-files: &files
-  - workspace:/workspace
-  - models:/home/miv/.cache
-  - keys:/home/miv/keys:ro
-  - ${MIV_DATA:?Set MIV_DATA to the folder that holds your cohorts}:/data:ro
+  - &workspace workspace:/workspace
+  - &models models:/home/miv/.cache
+  - &keys keys:/home/miv/keys:ro
+  - &data ${MIV_DATA:?Set MIV_DATA to the folder that holds your cohorts}:/data:ro
 
 # Docker may give every container the host's proxy. Patient ids must not go there.
 x-direct: &direct
@@ -103,9 +103,16 @@ services:
 
   serve:
     <<: *miv
-    command: [miv, serve, --workspace, /workspace]
+    command: [miv, serve, --workspace, /workspace, --inbox, "${MIV_INBOX:-/inbox}", --result, "${MIV_RESULT:-/result}"]
     stop_grace_period: 1m
-    volumes: *files
+    volumes:
+      - *workspace
+      - *models
+      - *keys
+      - *data
+      # Under the host's own paths, since a result names its recordings, and is reviewed there.
+      - ${MIV_INBOX:-inbox}:${MIV_INBOX:-/inbox}:ro
+      - ${MIV_RESULT:-result}:${MIV_RESULT:-/result}
     depends_on:
       prefect: {condition: service_healthy}
       scheduler: {condition: service_healthy}
@@ -155,6 +162,8 @@ services:
 
 volumes:
   database:
+  inbox:
   keys:
   models:
+  result:
   workspace:

@@ -86,7 +86,9 @@ class Services:
             r"^(postgres|0\.0\.0\.0)$|(?<=//)(prefect|scheduler)|^(?=:\d)", "127.0.0.1", text
         )
         text = text.replace("dask scheduler", "dask scheduler --host 127.0.0.1")
-        text = re.sub("/workspace|/home/miv", lambda found: f"{self._folder}{found[0]}", text)
+        text = re.sub(
+            "/workspace|/inbox|/result|/home/miv", lambda found: f"{self._folder}{found[0]}", text
+        )
         return POSTGRES_PORT if text == "5432" else text
 
 
@@ -95,6 +97,7 @@ def main(postgres: Path) -> None:
     print(f"Working in {folder}, which is kept if this fails.", flush=True)
     folder.chmod(0o711)  # PostgreSQL runs as a user of its own.
     (folder / "home/miv/keys").mkdir(parents=True)
+    (folder / "inbox").mkdir()
     trials = Trials(folder)
     with ExitStack() as stack:
         services = Services(folder, stack)

@@ -29,25 +29,6 @@ def show_table(table: "pd.DataFrame") -> None:
     _console().print(_table(list(table), rows))
 
 
-def show_study(folder: Path) -> None:
-    """Print a study's results tables and the paths of its main files."""
-    import pandas as pd
-
-    from miv.verification.results.paper_layout import COLUMNS, paper_tables
-
-    results = pd.read_csv(folder / "results.csv", converters={"features": str})
-    for name, rows in paper_tables(results).items():
-        marked = (
-            (f"{row.cells[0]} *", *row.cells[1:]) if row.chosen else row.cells for row in rows
-        )
-        say(f"\n{name}")
-        _console().print(_table(COLUMNS, marked))
-    say("* chosen on validation\n")
-    show_files(Results=folder / "results.csv", Report=folder / "report.html")
-    if (folder / "matcher").exists():
-        show_files(Matcher=folder / "matcher")
-
-
 def show_counts(folder: Path) -> None:
     from storage.tables.spreadsheets import read_table
 

@@ -16,7 +16,10 @@ _PACKAGES = ("flows", "features", "miv", "storage")
 _WORD = re.compile(r"[A-Za-z]+(?:[_'-][A-Za-z]+)*")
 _PUNCTUATION = "()[]{}.,:;?!`-"
 _NUMBER = "[0-9](?:[0-9,]*[0-9])?"
-_NUMBERS = (rf"\(?line {_NUMBER}", f"{_NUMBER} (?:patient|polyp|frame|fold|row)s?")
+_NUMBERS = (
+    rf"\(?line {_NUMBER}",
+    f"{_NUMBER} (?:patient|polyp|frame|folder|fold|row|examination)s?",
+)
 
 
 def masked(message: str, *, harmless: Collection[str] = ()) -> str:

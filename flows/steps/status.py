@@ -1,18 +1,27 @@
-"""`miv status`: how a workspace stands, from its own records. No frame is opened."""
+"""`miv status`: how a workspace and a result stand, from their own records. No frame is opened."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import get_args
 
 from flows.planning.staleness import stale_studies
-from storage.errors import DamagedError, InputError
+from miv.clinic.cases.arrivals import read_arrivals
+from miv.clinic.cases.case import State
+from miv.clinic.cases.result import Result
+from storage.errors import DamagedError, InputError, by_cause
+from storage.files.formats import read_record
 from storage.files.layout import Workspace
+from storage.files.updates import is_half_updated
+from storage.migrations.results import is_earlier_result
 from storage.store.extractions import frames_file, list_extractions
 from storage.store.feature_store import FeatureStore
 from storage.wording import plural
-from storage.workspace.activity import REFRESH, SERVICE, LastRefresh, activities
+from storage.workspace.activity import REFRESH, SERVICE, LastRefresh, activities, intake_fault
+from storage.workspace.outputs import RECORD
 from storage.workspace.studies import study_folders
 
 # Nobody watches these two, so a kill would go unnoticed.
@@ -39,8 +48,26 @@ class Status:
             self._add_studies(workspace, last)
         self._add_activities(workspace)
         self._add_refresh(workspace, last)
+        if fault := intake_fault(workspace):
+            self.troubles.append(f"The service's intake fails: {fault}")
         if workspace.forgetting.exists():
             self.troubles.append("`miv forget` has not finished. Run `miv forget --yes`.")
+
+    def add_result(self, folder: Path) -> None:
+        if not (folder / RECORD).exists() and not is_half_updated(folder):
+            raise InputError(f"{folder} is no result. Correct --result.")
+        with self._noting_damage():
+            self._add_examinations(folder)
+
+    def _add_examinations(self, folder: Path) -> None:
+        # `Result.open` would take the lock, and write.
+        states = Counter(case.state for case in Result(folder).cases() if case.record.is_listed)
+        failed = [arrival for arrival in read_arrivals(folder).values() if arrival.fault]
+        lines = [f"{state}: {states[state]:,}" for state in get_args(State)]
+        self.sections["Examinations"] = [*lines, f"failed: {len(failed):,}"]
+        self.troubles += by_cause(f"{own.folder} failed: {own.fault}" for own in failed)
+        if not states and not is_half_updated(folder) and _is_earlier(folder):
+            self.sections["Examinations"] = ["not listed until `miv review` has opened the result"]
 
     def _add_studies(self, workspace: Workspace, last: LastRefresh | None) -> None:
         stale = stale_studies(workspace, last.needs_pretraining if last else {})
@@ -90,6 +117,10 @@ def check_workspace(workspace: Workspace) -> None:
     """Raise unless a command has worked in this folder."""
     if not any(folder.is_dir() for folder in (workspace.root / "locks", workspace.store)):
         raise InputError(f"{workspace.root} is no workspace. Correct --workspace.")
+
+
+def _is_earlier(result: Path) -> bool:
+    return is_earlier_result(read_record("result", result / RECORD))
 
 
 def _feature_sets(workspace: Workspace) -> Iterator[str]:

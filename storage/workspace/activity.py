@@ -1,4 +1,4 @@
-"""What is running in a workspace, and how its last refresh ended. Neither names a patient."""
+"""What is running in a workspace, and how its unattended runs ended. No patient is named."""
 
 import uuid
 from collections.abc import Iterator, Mapping
@@ -73,6 +73,23 @@ class LastRefresh:
             return None
         record = read_record("refresh", file)
         return cls(record["ended"], record["failure"], record["needs_pretraining"])
+
+
+def intake_fault(workspace: Workspace) -> str:
+    """Return why the service's runs of `intake` keep failing, or an empty text if they do not."""
+    with suppress(FileNotFoundError):
+        return _fault_file(workspace).read_text("utf-8")
+    return ""
+
+
+def note_intake_fault(workspace: Workspace, fault: str) -> None:
+    """Keep a masked message for `intake_fault`."""
+    if fault != intake_fault(workspace):
+        write_file(_fault_file(workspace), fault.encode())
+
+
+def _fault_file(workspace: Workspace) -> Path:
+    return workspace.runs / "intake-fault.txt"
 
 
 def _refresh_file(workspace: Workspace) -> Path:

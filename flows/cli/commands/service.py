@@ -1,11 +1,13 @@
 """The commands that operate a site: serving the flows, the refresh, and the status."""
 
 import shlex
+from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
 from flows.cli import options, terminal
+from storage.errors import InputError
 
 
 def serve(
@@ -19,24 +21,42 @@ def serve(
     port: Annotated[
         int, Option(min=1, max=65535, help="The port of the Prefect server, if one is started.")
     ] = 4200,
+    inbox: Annotated[
+        Path | None, Option(help="Run intake on this folder of examinations every minute.")
+    ] = None,
+    result: Annotated[Path | None, Option(help="The result that intake adds them to.")] = None,
+    settle: Annotated[
+        float,
+        Option(metavar="SECONDS", help="Take a folder once it has been unchanged for this long."),
+    ] = 60,
 ) -> None:
     """Register the Prefect deployments, and run them until stopped."""
+    if bool(inbox) != bool(result):
+        raise InputError("Give both --inbox and --result, or neither.")
     from flows.cli.deployments import deployments
     from flows.runtime.cluster import check_cluster
     from flows.runtime.server import serving
     from flows.runtime.server.named import shown
+    from flows.steps.intake.request import IntakeRequest
+    from miv.clinic.cases.result import Result
     from storage.files.layout import Workspace
-    from storage.workspace.activity import SERVICE, doing
+    from storage.workspace.activity import SERVICE, doing, note_intake_fault
 
     place = Workspace.at(workspace)
-    served = deployments(place, cron=cron, retrain=retrain)
+    arrivals = IntakeRequest.of(inbox, result, settle=settle) if inbox and result else None
+    served = deployments(place, cron=cron, retrain=retrain, arrivals=arrivals)
     check_cluster()
     with place.in_use():  # Report a workspace that cannot be used now, and not at night.
         pass
+    if arrivals:  # Likewise. And `miv review` can open it before the first examination comes.
+        Result.open(arrivals.out, create=True, tell=terminal.say)
     with serving.service_server(place, port) as (url, login_file), doing(place, SERVICE):
+        note_intake_fault(place, "")
 
         def announce() -> None:
             terminal.say(f"Serving {', '.join(f'{d.flow.name}/{d.name}' for d in served)}.")
+            if arrivals:
+                terminal.say(f"Every minute, what is new in {inbox} is added to {result}.")
             terminal.say(f"Watch the runs at {shown(url).removesuffix('/api')}.")
             export = f"export PREFECT_API_URL={shown(url)}"
             if login_file:
@@ -65,13 +85,23 @@ def refresh(
         terminal.say("Pass --retrain to run them again.")
 
 
-def status(workspace: options.Workspace = options.WORKSPACE) -> None:
-    """Say what is stored, running and stale. Exit with 1 if something needs attention."""
+def status(
+    workspace: Annotated[
+        Path | None, Option(help="The workspace. Default: `workspace`, unless --result is given.")
+    ] = None,
+    result: Annotated[
+        Path | None, Option(help="A result, whose examinations are counted by state.")
+    ] = None,
+) -> None:
+    """Say what is stored, running, stale or failed. Exit with 1 if something needs attention."""
     from flows.steps.status import Status
     from storage.files.layout import Workspace
 
     found = Status()
-    found.add_workspace(Workspace.at(workspace))
+    if workspace or not result:
+        found.add_workspace(Workspace.at(workspace or options.WORKSPACE))
+    if result:
+        found.add_result(result.expanduser().absolute())
     for heading, lines in found.sections.items():
         terminal.show_list(heading, lines)
     if found.troubles:

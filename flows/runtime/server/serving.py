@@ -22,7 +22,7 @@ from prefect.settings import (
 )
 from prefect.types.entrypoint import EntrypointType
 
-from flows.runtime.server.frequent import FrequentRunner
+from flows.runtime.server.frequent import FrequentRunner, Watch
 from flows.runtime.server.named import named_server, using_server
 from flows.runtime.server.own import login_file, own_server, stored_login
 from flows.runtime.server.records import tidy_after_kill
@@ -41,8 +41,8 @@ class Deployment:
     name: str = "default"
     parameters: Mapping[str, Any] = field(default_factory=dict)
     cron: str | None = None
-    has_work: Callable[[], bool] | None = None
-    """For a frequent schedule: a quick look at whether a run would do anything."""
+    watch: Watch | None = None
+    """For a schedule that is due every minute."""
 
 
 @contextmanager
@@ -77,8 +77,8 @@ def serve(deployments: Sequence[Deployment], *, on_ready: Callable[[], None]) ->
     main = _BoundedRunner(limit=_RUNS_AT_ONCE)
     frequent: dict[UUID, FrequentRunner] = {}
     for deployment in deployments:
-        if deployment.has_work:
-            runner = FrequentRunner(deployment.has_work, main.handle_sigterm)
+        if deployment.watch:
+            runner = FrequentRunner(deployment.watch, main.handle_sigterm)
             frequent[_register(deployment, runner)] = runner
         else:
             _register(deployment, main)

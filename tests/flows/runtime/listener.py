@@ -1,4 +1,4 @@
-"""An HTTP server on loopback that stands in for a proxy, or for someone else's Prefect."""
+"""An HTTP server on loopback that stands in for a proxy, a webhook, or someone else's server."""
 
 import threading
 from contextlib import contextmanager
@@ -6,16 +6,20 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextmanager
-def listener(status=502):
-    """Yield the server's address, and the list of the requests that it gets."""
+def listener(status=502, headers=()):
+    """Yield the server's address, and the list of the requests' first lines and bodies."""
     heard = []
 
     class Handler(BaseHTTPRequestHandler):
         def answer(self):
-            heard.append(self.requestline)
-            self.send_error(status)
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            heard.append((self.requestline, body))
+            self.send_response(status)
+            for header in headers:
+                self.send_header(*header)
+            self.end_headers()
 
-        do_GET = do_POST = do_PATCH = do_CONNECT = answer  # noqa: N815
+        do_GET = do_HEAD = do_POST = do_PATCH = do_CONNECT = answer  # noqa: N815
 
         def log_message(self, *_):
             pass

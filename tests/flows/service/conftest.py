@@ -12,14 +12,18 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
 import psutil
 import pytest
 from prefect.client.base import PrefectHttpxSyncClient
+from prefect.settings import PREFECT_API_AUTH_STRING, temporary_settings
 
 from benchmarks.faults.victims import write_tiny_encoder
+from flows.steps.intake.request import IntakeRequest
+from flows.steps.intake.running import take_in
 from tests.flows.runtime.listener import hospital_surroundings, listener
 
 BIN = Path(sys.executable).parent
@@ -43,6 +47,10 @@ class Service:
         )
         self.cron = f"0 {(time.gmtime().tm_hour + 12) % 24} * * *"  # Not during the tests.
         options = ["--workspace", site.workspace, "--port", str(port), "--cron", self.cron]
+        self.inbox, self.result = site.folder / "inbox", site.folder / "result"
+        self.inbox.mkdir()
+        take_in(IntakeRequest.of(self.inbox, self.result))  # So no minute has work unasked.
+        options += ["--inbox", self.inbox, "--result", self.result, "--settle", "0"]
         with (site.folder / "serve.log").open("w") as log:
             self.process = psutil.Popen(
                 [BIN / "miv", "serve", *options],
@@ -112,8 +120,30 @@ class Service:
         where = f"/deployments/{self.deployment(entrypoint)['id']}/create_flow_run"
         return self.api.post(where, json={"parameters": parameters}).json()["id"]
 
+    def runs(self, flow, state):
+        own, states = {"name": {"any_": [flow]}}, {"state": {"type": {"any_": [state]}}}
+        return self.list("flow_runs", flows=own, flow_runs=states, sort="EXPECTED_START_TIME_DESC")
+
+    def make_due(self, flow):
+        """Bring the schedule's most distant run forward to now."""
+        scheduled = self.until(lambda: self.runs(flow, "SCHEDULED"))[0]
+        # Automations wait 15 minutes for the event of so recent a state, which the scheduler omits.
+        event = {"id": scheduled["state_id"], "event": "made", "occurred": str(datetime.now(UTC))}
+        self.api.post("/events", json=[event | {"resource": {"prefect.resource.id": "schedule"}}])
+        run = scheduled["id"]
+        now = {"type": "SCHEDULED", "state_details": {"scheduled_time": str(datetime.now(UTC))}}
+        self.api.post(f"/flow_runs/{run}/set_state", json={"state": now, "force": True})
+        return run
+
+    def bring_forward(self, flow):
+        """Like `make_due`, and return how the run ends."""
+        run = self.make_due(flow)
+        self.until(lambda: self.state(run) not in {"SCHEDULED", "PENDING", "RUNNING"})
+        return self.state(run)
+
     def state(self, run):
-        return self.api.get(f"/flow_runs/{run}").json()["state_type"]
+        found = self.list("flow_runs", flow_runs={"id": {"any_": [run]}})
+        return found[0]["state_type"] if found else "deleted"
 
     def log(self):
         newest = self.list("logs", sort="TIMESTAMP_DESC", limit=100)
@@ -140,3 +170,11 @@ def service(new_site, cluster, elsewhere):
     finally:
         if served.process.poll() is None:
             served.stop()
+
+
+@pytest.fixture
+def named(service, services, monkeypatch):
+    """The service, as the server that this process names."""
+    monkeypatch.setenv("PREFECT_API_URL", service.url)
+    with temporary_settings({PREFECT_API_AUTH_STRING: service.login}):
+        yield service

@@ -15,13 +15,6 @@ from storage.files.layout import Workspace
 WHO = "Zq-4711"
 
 
-@pytest.fixture
-def named(service, services, monkeypatch):
-    monkeypatch.setenv("PREFECT_API_URL", service.url)
-    with temporary_settings({PREFECT_API_AUTH_STRING: service.login}):
-        yield service
-
-
 def all_records(service, last):
     """Return the bytes of the server's database, once this text has reached its events."""
     service.until(lambda: last in service.api.post("/events/filter", json={}).text)

@@ -1,18 +1,25 @@
 """`miv serve`, driven by Prefect's command line and by its schedule."""
 
+import json
+import runpy
 import sqlite3
 import stat
 from contextlib import closing
-from datetime import UTC, datetime
+from pathlib import Path
 
 import httpx
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from flows.runtime.server.named import using_server
+from miv.clinic.cases.arrivals import INTAKE_LOCK
 from storage import FeatureStore
 from storage.files.layout import Workspace
+from storage.files.locks import locked
+from tests.flows.runtime.listener import listener
 
-STAGES = ["aggregate", "extract", "identify", "pretrain", "study", "train"]
+STAGES = ["aggregate", "extract", "identify", "intake", "pretrain", "study", "train"]
+EXAMPLE = str(Path(__file__).parents[3] / "examples/notice_of_failure.py")
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +39,14 @@ def test_a_second_service_for_the_workspace_or_the_port_is_refused(service, miv,
     assert "Another `miv serve`" in miv("serve", "--workspace", service.site.workspace, status=2)
     port = httpx.URL(service.url).port
     assert "another --port" in miv("serve", "--workspace", tmp_path, "--port", port, status=2)
+
+
+def test_an_inbox_or_a_result_that_cannot_be_used_is_refused_at_the_start(service, miv, tmp_path):
+    serve = ("serve", "--workspace", tmp_path / "workspace", "--inbox")
+    assert "Give both" in miv(*serve, service.inbox, status=2)
+    assert "is no folder" in miv(*serve, tmp_path / "typo", "--result", service.result, status=2)
+    cohort = service.site.manifest.parent
+    assert "is no earlier result" in miv(*serve, service.inbox, "--result", cohort, status=2)
 
 
 def test_deployments_have_module_paths_and_described_parameters(service, miv):
@@ -55,7 +70,7 @@ def test_a_deployed_study_ends_in_results_and_an_artifact(service, studied):
     assert "Finished in state Completed" in studied.stdout  # So `--watch` shows the run's log.
     assert (service.site.study / "results.csv").is_file()
     artifacts = {artifact["key"]: artifact["data"] for artifact in service.list("artifacts")}
-    assert artifacts["results-quick"] == (service.site.study / "tables.md").read_text()
+    assert artifacts["results-quick"].startswith((service.site.study / "tables.md").read_text())
     runs = {run["name"] for run in service.list("flow_runs")}
     assert {"study · quick · cohort/manifest.csv", "train · quick · cohort/manifest.csv"} <= runs
     assert service.until(lambda: "tiny · part 2 of 2" in str(service.list("task_runs")))
@@ -68,22 +83,39 @@ def test_the_schedule_publishes_new_weights_unless_a_refresh_is_going(service, s
     save_file(weights | {"bn1.bias": weights["bn1.bias"] + 0.1}, file.with_name("new"))
     file.with_name("new").replace(file)
 
-    def night():
-        """Bring a run that the schedule has made forward to now, and return how it ends."""
-        scheduled = {"state": {"type": {"any_": ["SCHEDULED"]}}}
-        run = service.until(lambda: service.list("flow_runs", flow_runs=scheduled))[0]["id"]
-        now = {"type": "SCHEDULED", "state_details": {"scheduled_time": str(datetime.now(UTC))}}
-        service.api.post(f"/flow_runs/{run}/set_state", json={"state": now, "force": True})
-        service.until(lambda: service.state(run) not in {"SCHEDULED", "PENDING", "RUNNING"})
-        return service.state(run)
-
     with Workspace(service.site.workspace).lock("refresh"):  # As if last night's were still going.
-        assert night() == "CANCELLED"
-    assert night() == "COMPLETED"
+        assert service.bring_forward("refresh") == "CANCELLED"
+    assert service.bring_forward("refresh") == "COMPLETED"
     assert service.until(lambda: "Stale studies: quick" in service.log())
     assert "the weights changed" in service.log()
     assert store.list()["version"].tolist() == [old.version, store["tiny"].version]
     assert store[f"tiny/{old.version}"].select().equals(values)
+
+
+def test_a_minute_with_nothing_new_leaves_no_run(service):
+    (own,) = service.deployment("flows.intake.intake")["schedules"]
+    assert own["schedule"]["cron"] == "* * * * *"
+    assert service.bring_forward("intake") == "deleted"
+
+
+def test_a_bad_arrival_gives_one_run_and_one_notice_that_names_no_patient(named, miv):
+    (named.inbox / ".copying").mkdir()
+    (named.inbox / ".copying/front.mp4").write_text("cut")
+    with listener(200) as (address, heard), using_server(named.url):
+        runpy.run_path(EXAMPLE)["notify"](address)
+        with locked(named.result / INTAKE_LOCK):  # The run waits for this, as if it were long.
+            (named.inbox / ".copying").rename(named.inbox / "Zq-0815")
+            named.make_due("intake")
+            named.until(lambda: named.runs("intake", "RUNNING"))
+            assert named.bring_forward("intake") == "deleted"
+        named.until(lambda: heard)
+        assert named.bring_forward("intake") == "deleted"
+    ((_, notice),), (run,) = heard, named.runs("intake", "FAILED")
+    said = f"Failed run {run['id']} of intake: 1 folder could not be counted."
+    assert json.loads(notice) == {"text": said}
+    assert "Zq-0815" not in named.log() + named.output()
+    output = miv("status", "--workspace", named.site.workspace, "--result", named.result, status=1)
+    assert all(line in output for line in ["the service, since", "failed: 1", "Zq-0815 failed: "])
 
 
 def test_sigterm_to_all_processes_stops_it_in_mid_run_and_keeps_the_history(service, elsewhere):
