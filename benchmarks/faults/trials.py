@@ -5,7 +5,7 @@ Usage: python -m benchmarks.faults.trials [--kills 100] [--only WORD...]
 After each fault the store must verify, no lock may be held, and the study, run again, must end
 with the very results of an unbroken one. The full disk is a small tmpfs, and needs root.
 So does the exFAT disk, which has no hard links, and also needs exfatprogs and exfat-fuse.
-Then benchmarks/faults/kills.py makes the kills.
+Then benchmarks/faults/kills.py makes the kills. `--only intake review` chooses those two commands.
 """
 
 import argparse
@@ -17,7 +17,6 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -26,7 +25,8 @@ import yaml
 from prefect.client.base import PrefectHttpxSyncClient
 
 from benchmarks.commands import MIV
-from benchmarks.faults import kills
+from benchmarks.faults.disks import small_disk
+from benchmarks.faults.kills import SHARES, Kills
 from benchmarks.faults.runs import Run
 from benchmarks.faults.victims import write_tiny_encoder
 from miv.simulation.generated.cohorts import write_cohort
@@ -163,22 +163,15 @@ class Trials:
 
     def full_disk(self, name: str, *, after: str) -> str:
         """Fill the workspace's disk once a file appears, and free it after the run has failed."""
-        disk = self.folder / name
-        disk.mkdir()
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=300m", "tmpfs", disk], check=True)
-        try:
+        with small_disk(self.folder / name, megabytes=300) as disk:
             run = self.start(name)
             run.until_written(after)
-            with suppress(OSError), (disk / "filler").open("wb", buffering=0) as filler:
-                while True:
-                    filler.write(bytes(2**20))
+            disk.fill()
             assert run.end() == 2, run.output
             assert "No space left" in run.output, run.output
             assert "Traceback" not in run.output, run.output
-            (disk / "filler").unlink()
+            disk.free()
             return self.resume(name)
-        finally:
-            subprocess.run(["umount", disk], check=True)
 
     def resume(self, name: str) -> str:
         workspace = self.folder / name
@@ -213,7 +206,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=[""], help="words in the trials' names")
     asked, folder = parser.parse_args(), Path(tempfile.mkdtemp(prefix="miv-faults-"))
     print(f"Working in {folder}, which is kept if a trial fails.", flush=True)
-    trials, every = Trials(folder), {}
+    trials, kills, every = Trials(folder), Kills(folder / "kills"), {}
+    names = [name for name in SHARES if name in asked.only] or list(SHARES)
     for stage, pattern in {"extraction": PARTS, "training": FITS}.items():
         every[f"worker killed in {stage}"] = partial(trials.worker_killed, stage, after=pattern)
         every[f"disk full in {stage}"] = partial(trials.full_disk, f"full-{stage}", after=pattern)
@@ -222,7 +216,9 @@ def main() -> None:
         "SimCLR killed": trials.pretraining_killed,
         "service killed in a refresh": lambda: trials.service_killed(trials.unbroken),
         "run killed on an exFAT disk": partial(trials.on_exfat, "exfat"),
-        "commands killed at their writes": partial(kills.kill_all, folder / "kills", asked.kills),
+        "disk full in intake": partial(kills.fill_disk, "intake"),
+        "disk full in review": partial(kills.fill_disk, "review"),
+        f"{', '.join(names)} killed at their writes": partial(kills.kill, names, asked.kills),
     }
     if not (chosen := [name for name in every if any(word in name for word in asked.only)]):
         parser.error(f"No trial has such a name. They are: {'; '.join(every)}.")

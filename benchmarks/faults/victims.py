@@ -3,10 +3,12 @@
 import itertools
 import multiprocessing
 import os
+import random
+import shutil
 import signal
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -34,20 +36,73 @@ def preload(modules: Sequence[str]) -> None:
     _FORKS.set_forkserver_preload([*modules, __name__])
 
 
+class Victim:
+    """Runs `work` in a new process, which is killed `delay` seconds after it begins that write."""
+
+    def __init__(
+        self, work: Callable[[], object], folder: Path, *, kill_at: int = 0, delay: float = 0
+    ) -> None:
+        self._log, self._writes = folder.with_name(f"{folder.name}.log"), _FORKS.RawValue("i", 0)
+        self._log.write_text("")
+        arguments = (work, str(folder), self._log, self._writes, kill_at, delay)
+        self._process = _FORKS.Process(target=_live, args=arguments)
+        with _one_at_a_time:
+            self._process.start()
+
+    @property
+    def output(self) -> str:
+        return self._log.read_text()
+
+    def ends_within(self, seconds: float) -> bool:
+        return bool(wait([self._process.sentinel], seconds))
+
+    def end(self, *, kill: bool = False) -> Ended:
+        has_ended = self.ends_within(0 if kill else _PATIENCE_SECONDS)
+        with _one_at_a_time:
+            if not has_ended:
+                self._process.kill()
+            self._process.join()
+        if not (has_ended or kill):
+            raise TimeoutError(f"The process hangs:\n{self.output}")
+        return Ended(self._process.exitcode, self._writes.value, self.output)
+
+
 def run_victim(
     work: Callable[[], object], folder: Path, *, kill_at: int = 0, delay: float = 0
 ) -> Ended:
-    """Run `work` in a new process, which is killed `delay` seconds after it begins that write."""
-    log, writes = folder.with_name(f"{folder.name}.log"), _FORKS.RawValue("i", 0)
-    victim = _FORKS.Process(target=_live, args=(work, str(folder), log, writes, kill_at, delay))
-    with _one_at_a_time:
-        victim.start()
-    if not wait([victim.sentinel], _PATIENCE_SECONDS):
-        victim.kill()
-        raise TimeoutError(f"The process hangs:\n{log.read_text()}")
-    with _one_at_a_time:
-        victim.join()
-    return Ended(victim.exitcode, writes.value, log.read_text())
+    """Start a `Victim`, and wait for its end."""
+    return Victim(work, folder, kill_at=kill_at, delay=delay).end()
+
+
+def moments(writes: int, times: int, seed: str) -> Iterator[tuple[int, float]]:
+    """Yield `kill_at` and `delay` at random, one pair from each equal stretch of the writes."""
+    rng = random.Random(seed)
+    for number in range(times):
+        at = 1 + int((number + rng.random()) * writes / times)
+        yield at, rng.uniform(0, 0.005) * (number % 2)  # Half land in the middle of something.
+
+
+def command(*arguments: object) -> None:
+    """Run `miv`. If it needs a Dask worker, that is in this process, to die with it."""
+    import distributed
+    import huggingface_hub.constants
+
+    from flows.cli.main import main
+
+    if arguments[0] in ("run", "refresh"):
+        places = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+        cluster = distributed.LocalCluster(1, 1, processes=False, memory_limit=0, **places)
+        os.environ["MIV_DASK_SCHEDULER"] = cluster.scheduler_address
+    if arguments[0] == "forget":  # It removes the graphs, which the other trials are using.
+        huggingface_hub.constants.HF_ASSETS_CACHE += "-forgotten"
+    sys.argv = ["miv", *map(str, arguments)]
+    main()
+
+
+def restore(source: Path, target: Path) -> None:
+    """Make `target` a copy of `source`. It may be a mount point."""
+    shutil.rmtree(target, ignore_errors=True)
+    shutil.copytree(source, target, dirs_exist_ok=True)
 
 
 def write_tiny_encoder(folder: Path) -> dict[str, Any]:
@@ -80,9 +135,13 @@ def _live(
                 os.kill(os.getpid(), signal.SIGKILL)
 
     sys.addaudithook(watch)
-    work()
+    status = 0
+    try:
+        work()
+    except SystemExit as ended:
+        status = ended.code or 0
     sys.stdout.flush()
-    os._exit(0)  # Libraries' threads would take seconds to end.
+    os._exit(status)  # Libraries' threads would take seconds to end.
 
 
 def _is_write(event: str, details: tuple[Any, ...], folder: str) -> bool:
