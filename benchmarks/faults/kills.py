@@ -7,6 +7,7 @@ command must reuse what was finished, and leave just what the unbroken one left.
 
 import os
 import pkgutil
+import random
 import re
 import shutil
 import traceback
@@ -138,11 +139,11 @@ class _Trial:
             print(f"{self.name}: killed at write {at} of {self.unbroken.writes}", flush=True)
 
     def on_full_disk(self, disk: SmallDisk) -> str:
-        """Try again and again, with ever more room. Every second try is to be killed as well."""
+        """Try again and again, with ever more room. Every second try is killed, if it gets so far."""
         restore(self.live.with_name("start"), self.live)
-        kills, failures = 0, 0
+        rng, ended, kills, failures = random.Random(self.name), self.unbroken, 0, 0
         for number, room in enumerate(disk.ever_more_room()):
-            kill_at = (1 + number * 7) * (number % 2)
+            kill_at = rng.randint(1, max(1, ended.writes)) if number % 2 else 0
             if _has_finished(ended := run_victim(self.work, self.live, kill_at=kill_at)):
                 break
             if not ended.was_killed:
