@@ -139,7 +139,7 @@ class _Trial:
             print(f"{self.name}: killed at write {at} of {self.unbroken.writes}", flush=True)
 
     def on_full_disk(self, disk: SmallDisk) -> str:
-        """Try again and again, with ever more room. Every second try is killed, if it gets so far."""
+        """Try again with ever more room. Every second try is killed, if it gets so far."""
         restore(self.live.with_name("start"), self.live)
         rng, ended, kills, failures = random.Random(self.name), self.unbroken, 0, 0
         for number, room in enumerate(disk.ever_more_room()):

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import get_args
 
 from flows.planning.staleness import stale_studies
-from miv.clinic.cases.arrivals import read_arrivals
+from miv.clinic.cases.arrivals import INTAKE_LOCK, read_arrivals
 from miv.clinic.cases.case import State
 from miv.clinic.cases.result import Result
 from storage.errors import DamagedError, InputError, by_cause
 from storage.files.formats import read_record
 from storage.files.layout import Workspace
+from storage.files.locks import is_locked
 from storage.files.updates import is_half_updated
 from storage.migrations.results import is_earlier_result
 from storage.store.extractions import frames_file, list_extractions
@@ -58,6 +59,9 @@ class Status:
             raise InputError(f"{folder} is no result. Correct --result.")
         with self._noting_damage():
             self._add_examinations(folder)
+        with suppress(PermissionError):  # Only a writer can try the lock.
+            if is_locked(folder / INTAKE_LOCK):
+                self.sections.setdefault("Running", []).append(f"an intake into {folder}")
 
     def _add_examinations(self, folder: Path) -> None:
         # `Result.open` would take the lock, and write.

@@ -65,6 +65,8 @@ def own_server(database: Path, *, port: int, login: str) -> Iterator[str]:
             # Without these two, `prefect deployment run --watch` does not say why a run failed.
             settings.PREFECT_SERVER_LOGS_STREAM_OUT_ENABLED: True,
             settings.PREFECT_SERVER_LOGS_STREAM_PUBLISHING_ENABLED: True,
+            # A deleted run leaves its artifacts behind, as orphans.
+            settings.PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED: "events,orphans",
             settings.PREFECT_UI_API_URL: url,
         }
         with settings.temporary_settings(changed):

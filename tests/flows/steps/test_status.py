@@ -6,7 +6,9 @@ import sys
 import pytest
 
 from flows.planning.job import Job
+from miv.clinic.cases.arrivals import INTAKE_LOCK
 from storage.files.layout import Workspace
+from storage.files.locks import locked
 from storage.workspace.activity import SERVICE, doing, note_intake_fault
 from tests.flows.runtime.listener import listener
 from tests.miv.clinic.review.made import draw_frames, make_result
@@ -77,7 +79,8 @@ def test_a_result_is_counted_by_state_and_needs_no_workspace(miv, tmp_path, monk
     first = made.decisions("Ann", made.reading("1"), apart)
     made.apply(first, made.decisions("Bo", merged))
     said = "new: 2\n  begun: 0\n  signed: 1\n  disputed: 1\n  failed: 0\n"
-    assert said in miv("status", "--result", "result")
+    with locked(made.folder / INTAKE_LOCK):
+        assert f"{said}Running:\n  an intake" in miv("status", "--result", "result")
 
 
 def test_an_intake_that_keeps_failing_needs_attention(miv, tmp_path):
