@@ -12,9 +12,12 @@ window.setTimeout = (run) => (window.held ? window.held.push(run) : wait(run, 0)
 """
 SETTLED = """async () => {
   const has = (selector) => document.querySelector(selector);
-  const isWaiting = () =>
-    has("body[aria-busy=true]") ? !has("#confirm[open]") :
-    has("#desk:not([hidden]) [aria-busy=true]") && !has("dialog[open], #storage-notice button");
+  const isWaiting = () => {
+    if (has("body[aria-busy=true]")) return !has("#confirm[open]");
+    if (has("dialog[open], #desk[hidden]")) return false;
+    const isServerGone = has("#storage-notice")?.textContent.includes("new address");
+    return has(".frame[aria-busy=true]") ? !isServerGone : has("#stage[aria-busy=true]");
+  };
   do await tick();
   while (isWaiting() && !window.held);
 }"""
@@ -48,6 +51,7 @@ class Reader:
     def saved(self):
         """Wait for the server's reply to the last answer. Return whether all is saved."""
         self.page.evaluate(SAVED)
+        self.settle()  # A notice moves the pictures.
         return self.all("#saving") in ([], ["saved"])
 
     @property

@@ -71,14 +71,14 @@ def test_work_outlives_the_server_its_token_its_port_and_the_tab(visitor, make):
         reader.page.wait_for_selector("#storage-notice:has-text('another tab')")
         other = visitor(beside=reader).open(again, None)
         reader.page.wait_for_selector("#saving[data-state=saved]")
-        assert dismissed() == ["a", "b"]
+        assert (reader.saved(), dismissed()) == (True, ["a", "b"])
 
     assert not reader.press("x").saved()
     reader.page.close()
     with serving(made.folder, port_of(address)) as again:
         reader = other.open(again, "A").choose("p")
         assert (reader.saved(), reader.cards, dismissed()) == (True, ["d"], ["a", "b", "c"])
-        reader.press("Enter")
+        assert reader.press("Enter").saved()
     assert not reader.press("Shift+Enter").saved()
     assert reader.text("#question").startswith("Not signed yet")
     assert not reader.page.is_visible("#signed")

@@ -1,6 +1,7 @@
 // Which pictures the reader is likely to want next, so that they can be fetched before the key.
 
 import { groupView, pairView } from "../model/questions.js";
+import { bestOf, polypsOf } from "../model/reading.js";
 
 const FRAMES = 8; // On each side of the one in the viewer.
 const QUESTIONS = 3;
@@ -17,5 +18,7 @@ export function boxesAhead({ exam, reading, view, questions, screen }, screenOf)
     flags.length > 0 && { kind: "sheet", box: flags[0].start },
     ...pairs.slice(0, QUESTIONS).map((pair) => pairView(exam, reading, pair)),
   ];
-  return [...beside, ...views.filter(Boolean).flatMap((one) => screenOf(one).shows())];
+  const onScreens = views.filter(Boolean).flatMap((one) => screenOf(one).shows());
+  const onFinding = polypsOf(exam, reading).map((polyp) => bestOf(exam, reading, polyp));
+  return [...beside, ...onScreens, ...onFinding];
 }

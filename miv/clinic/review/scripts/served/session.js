@@ -4,9 +4,12 @@ import { Refusal, Session, identity } from "../desk/session.js";
 import { addressOf, get } from "./server.js";
 import { Sitting } from "./sitting.js";
 
+const [BEGUN, TO_SETTLE, NEW, FAILED, SIGNED_BY_OTHERS, DONE] = [0, 1, 2, 3, 4, 5];
+
 export class ServedSession extends Session {
   outage = null; // Why the last request did not reach the server.
-  #sittings = new Map(); // By key: the open one, and those that are not saved yet.
+  #sittings = new WeakMap(); // By examination.
+  #changed = new Set();
   #rows = [];
   #hasDropped = false;
   #isResuming = false;
@@ -18,7 +21,8 @@ export class ServedSession extends Session {
   }
 
   get pending() {
-    return [...this.#sittings.values()].filter((sitting) => !sitting.isSaved);
+    for (const sitting of this.#changed) if (sitting.isSaved) this.#changed.delete(sitting);
+    return [...this.#changed];
   }
 
   get isDue() {
@@ -37,7 +41,8 @@ export class ServedSession extends Session {
 
   get progress() {
     const cases = this.#rows.filter(({ key }) => key);
-    const hasSigned = (row) => (this.#sittings.get(row.key)?.standing ?? row).hasSigned;
+    const open = this.#sittingOf(this.desk.exam);
+    const hasSigned = (row) => (row.key === open.key ? open.standing : row).hasSigned;
     return `${cases.filter(hasSigned).length} of ${cases.length} signed`;
   }
 
@@ -65,6 +70,7 @@ export class ServedSession extends Session {
   }
 
   save(exam) {
+    this.#changed.add(this.#sittingOf(exam));
     this.#sittingOf(exam).changed();
   }
 
@@ -88,17 +94,17 @@ export class ServedSession extends Session {
   }
 
   async examOf({ key }) {
-    if (this.#sittings.get(key)?.isSaved === false) return this.#sittings.get(key).exam;
-    return this.#keep(await this.#fetch(key)).exam;
+    const sitting = this.#pendingOn(key) ?? (await this.#fetch(key));
+    return (this.#pendingOn(key) ?? sitting).exam;
   }
 
   async inNewerGroups(exam) {
     const before = this.#sittingOf(exam);
     await before.flush();
     if (!before.isSaved) throw new Refusal("Your answers must be saved first.");
-    const sitting = this.#keep(await this.#fetch(before.key, exam.facts.newer));
-    sitting.changed();
-    return sitting.exam;
+    const newer = (await this.#fetch(before.key, exam.facts.newer)).exam;
+    this.save(newer);
+    return newer;
   }
 
   isSigned(exam) {
@@ -149,15 +155,14 @@ export class ServedSession extends Session {
   }
 
   async #resume(record) {
-    const isInUse = () => this.#sittings.get(record.key)?.isSaved === false;
-    if (isInUse()) return;
+    if (this.#pendingOn(record.key)) return;
     try {
       const sitting = await this.#fetch(record.key, record.groups_id);
-      if (isInUse()) return;
+      if (this.#pendingOn(record.key)) return;
       if (sitting.holds(record)) return this.unsaved.remove(record);
       sitting.resume(record);
       const isOpen = this.desk.exam && this.placeOf(this.desk.exam) === record.key;
-      this.#keep(sitting);
+      this.save(sitting.exam);
       if (isOpen) this.desk.open(sitting.exam);
     } catch (error) {
       if (error.isPassing) throw error;
@@ -169,25 +174,24 @@ export class ServedSession extends Session {
 
   #drop(sitting) {
     this.unsaved.remove(sitting.record);
-    this.#sittings.delete(sitting.key);
+    this.#changed.delete(sitting);
     this.desk.close();
     this.desk.visit(() => this.examOf(sitting));
   }
 
   async #fetch(key, groups_id = "") {
-    return new Sitting(this, key, await get(`cases/${key}`, { reader: this.reader, groups_id }));
-  }
-
-  #keep(sitting) {
-    for (const { key, isSaved, exam } of this.#sittings.values())
-      if (isSaved && exam !== this.desk.exam) this.#sittings.delete(key);
-    this.#sittings.set(sitting.key, sitting);
-    SITTINGS.set(sitting.exam, sitting);
+    const opened = await get(`cases/${key}`, { reader: this.reader, groups_id });
+    const sitting = new Sitting(this, key, opened);
+    this.#sittings.set(sitting.exam, sitting);
     return sitting;
   }
 
+  #pendingOn(key) {
+    return this.pending.find((sitting) => sitting.key === key);
+  }
+
   #sittingOf(exam) {
-    return SITTINGS.get(exam);
+    return this.#sittings.get(exam);
   }
 
   #pdf(key) {
@@ -195,12 +199,10 @@ export class ServedSession extends Session {
   }
 }
 
-const SITTINGS = new WeakMap();
-const [FAILED, SIGNED_BY_OTHERS, DONE] = [3, 4, 5];
-
+// Where a row stands in the work list.
 function rankOf({ own, state, hasSigned }) {
   if (state === "failed") return FAILED;
-  if (own === "begun") return 0;
+  if (own === "begun") return BEGUN;
   if (hasSigned) return state === "disputed" ? DONE : DONE + 1;
-  return { disputed: 1, signed: SIGNED_BY_OTHERS }[state] ?? 2;
+  return { disputed: TO_SETTLE, signed: SIGNED_BY_OTHERS }[state] ?? NEW;
 }

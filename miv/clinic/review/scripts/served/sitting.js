@@ -78,7 +78,6 @@ export class Sitting {
     const history = new History(this.exam, answers);
     Object.assign(this, { history, revision });
     this.#tabs = [THIS_TAB, ...tabs];
-    this.changed();
   }
 
   changed() {

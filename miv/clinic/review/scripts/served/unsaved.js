@@ -3,7 +3,7 @@
 //
 // Each tab holds a lock as long as it is open, so another can tell whose records it may take over.
 
-export const THIS_TAB = crypto.randomUUID();
+export const THIS_TAB = crypto.getRandomValues(new Uint32Array(3)).join("-");
 
 export class Unsaved {
   constructor(result) {

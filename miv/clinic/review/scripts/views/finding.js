@@ -86,13 +86,13 @@ function signing(desk) {
   const { exam, reading, questions, session, view } = desk;
   const onward = (label, run) => ({ keep: { label, tone: "yes", decides: true, run } });
   if (session.isSigned(exam)) {
-    const [{ label, run }, { pdf }] = [session.onward(exam), session.standing(exam)];
+    const [{ label, run }, { pdf, isDisputed }] = [session.onward(exam), session.standing(exam)];
     return {
       ...onward(label, run),
       sign: { unless: "This examination is signed." },
       ...(pdf
         ? { pdf: { label: "Open the PDF", run: () => open(pdf, "_blank", "noopener") } }
-        : { print: { label: "Print", run: () => print() } }),
+        : !isDisputed && { print: { label: "Print", run: () => print() } }),
     };
   }
   if (reading.signedAt)

@@ -8,10 +8,13 @@ import { frameOf } from "./frames.js";
 export function fillPrinted({ exam, reading, session }) {
   const [polyps, outcome] = [polypsOf(exam, reading), referralOf(exam, reading)];
   const signedAt = session.isSigned(exam) && reading.signedAt;
+  const title = session.standing(exam).isDisputed
+    ? "Disputed: no finding"
+    : "Colon capsule finding";
   const dismissed = reading.pieces.filter(({ state }) => state === "dismissed").length;
   const largest = largestSize(sizesOf(exam, reading));
   const texts = {
-    title: signedAt ? "Colon capsule finding" : "Draft: not signed",
+    title: signedAt ? title : "Draft: not signed",
     patient: exam.id,
     rule: exam.rule.text,
     matcher: exam.facts.matcher,

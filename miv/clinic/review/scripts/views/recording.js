@@ -2,6 +2,7 @@
 //
 // Its view is { kind: "recording", reel, place, corners }, where `corners` is a box just drawn.
 
+import { pieceAt } from "../model/reading.js";
 import { $, element, listed, setText } from "./dom.js";
 import { outline, viewerNode, whenPictured } from "./frames.js";
 
@@ -24,14 +25,12 @@ export function openRecording(desk) {
     const spot = await exam.recording.find(box);
     const { reels } = exam.recording;
     if (desk.exam !== exam) return;
-    const [reel, fault] = [
-      reels.findIndex((one) => !one.fault),
-      reels.find((one) => one.fault)?.fault,
-    ];
-    const lost = box !== undefined && (fault ?? "The table names no recording for that frame.");
-    desk.say((spot ? "" : lost || fault) ?? "", "warning");
+    const fault = reels.find((one) => one.fault)?.fault ?? "";
+    const isLost = !spot && box !== undefined;
+    desk.say(spot ? "" : fault || (isLost ? "No recording has that frame." : ""), "warning");
     left = { view, pieces: reading.pieces };
-    if (reel >= 0) desk.show({ kind: "recording", ...(spot ?? { reel, place: 0 }) });
+    const reel = reels.findIndex((one) => !one.fault);
+    if (reel >= 0) desk.show({ kind: "recording", reel, place: 0, ...spot });
   });
 }
 
@@ -108,7 +107,11 @@ function adding(desk, item) {
       desk.show(view);
       const added = await exam.recording.add(view);
       if (desk.exam !== exam) return;
-      if (exam.byId.has(added.id)) return desk.say("You have added that already.", "warning");
+      if (exam.byId.has(added.id))
+        return desk.say(
+          "That has been added already. If you dismissed it, step 2 has it.",
+          "warning",
+        );
       desk.record({ kind: "add", added, view: null }, "Added a polyp that the detector missed");
       desk.showAfresh(desk.view.kind === "recording" ? { ...desk.view, corners: null } : undefined);
     });
@@ -172,7 +175,11 @@ function frameAt(desk, place, more) {
   return whenPictured(node, item, ({ picture, flagged, frame, time }) => {
     const isHere = ({ box }) =>
       box.frame === frame && (box.camera ?? "") === camera && (box.time ?? "") === time;
-    const added = reading.added.filter(isHere).map(({ box }) => box.corners);
+    const isKept = ({ id }) => pieceAt(reading, exam.byId.get(id).start).state === "polyp";
+    const added = reading.added
+      .filter(isHere)
+      .filter(isKept)
+      .map(({ box }) => box.corners);
     const whole = [0, 0, picture[1], picture[2]];
     const boxes = [
       ...flagged.map((corners) => outline(corners ?? whole)),

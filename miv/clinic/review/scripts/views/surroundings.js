@@ -43,6 +43,7 @@ function drawTop({ page, session, exam, reading, questions, view }) {
   $("referral").dataset.referral = outcome;
   $("signed").hidden = !session.isSigned(exam);
   $("amending").hidden = !session.standing(exam).hasSigned || Boolean(reading.signedAt);
+  $("settling").hidden = !exam.opinions.length || Boolean(reading.signedAt);
   $("unfamiliar").hidden = !exam.facts.unfamiliar;
   $("undo").ariaDisabled = String(!session.history(exam).canUndo);
   $("recording").hidden = !exam.recording;
