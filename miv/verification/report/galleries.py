@@ -1,6 +1,8 @@
 """A model's right and wrong answers on the test set, each as a query beside its bag."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -69,10 +71,18 @@ def make_gallery(title: str, results: Results, model: Model) -> Gallery:
         for name, (label, said) in OUTCOMES.items()
     }
     counts = {name: len(exemplars) for name, exemplars in outcomes.items()}
-    attends = _has_attention(results, model)
+    attends, draw = _has_attention(results, model), _thumbnails(results.frames)
+
+    def example(exemplar: int) -> Example:
+        pair, side = divmod(exemplar, 2)
+        weights = model.best_fit.test_attention[exemplar].tolist()
+        members = zip(results.test.bags[pair, side], weights, strict=True)
+        bag = [(draw(row), own if attends else None) for row, own in members if row != PADDING]
+        return Example(float(expit(logit[exemplar])), draw(results.test.query[pair]), bag)
+
     try:
         examples = {
-            name: [_example(results, model, one, attends) for one in _varied(results, exemplars)]
+            name: list(map(example, _varied(results, exemplars)))
             for name, exemplars in outcomes.items()
         }
     except InputError:
@@ -86,22 +96,6 @@ def _varied(results: Results, exemplars: np.ndarray) -> np.ndarray:
     return exemplars[~queries.duplicated(["patient_id", "polyp_id"]).to_numpy()][:_EXAMPLES]
 
 
-def _example(results: Results, model: Model, exemplar: int, attends: bool) -> Example:
-    pair, side = divmod(exemplar, 2)
-    members = zip(
-        results.test.bags[pair, side], model.best_fit.test_attention[exemplar], strict=True
-    )
-    return Example(
-        float(expit(model.best_fit.test_logit[exemplar])),
-        _thumbnail(results.frames, results.test.query[pair]),
-        [
-            (_thumbnail(results.frames, row), float(attention) if attends else None)
-            for row, attention in members
-            if row != PADDING
-        ],
-    )
-
-
 def _has_attention(results: Results, model: Model) -> bool:
     """Return whether a head attends: whether it weighs a bag's members, and not all alike."""
     if model.head.pooling in (*ATTENTION_POOLINGS, "max"):
@@ -111,10 +105,17 @@ def _has_attention(results: Results, model: Model) -> bool:
     return not np.allclose(weights, is_real / is_real.sum(1, keepdims=True), atol=1e-3)
 
 
-def _thumbnail(frames: pd.DataFrame, row: int) -> Thumbnail:
-    own = frames.iloc[[row]]
-    (frame,), (corners,), (keys,) = frames_of(own), corners_of(own), own[KEYS].to_numpy()
-    frame = frame._replace(box=None if np.isnan(corners[0]) else Box(*corners.tolist()))
-    among = sample_of(frames_of(frames[frames["patient_id"] == keys[0]]))
-    small, large = (thumbnail_uri(frame, side=s, among=among) for s in (_SIDE, _ENLARGED_SIDE))
-    return Thumbnail(small, large, *keys)
+def _thumbnails(frames: pd.DataFrame) -> Callable[[int], Thumbnail]:
+    """Return a function that draws a row's frame and box, and draws no row twice."""
+    places, corners, keys = frames_of(frames), corners_of(frames), frames[KEYS].to_numpy()
+    by_patient = frames.groupby("patient_id").indices
+
+    @cache
+    def draw(row: int) -> Thumbnail:
+        box = None if np.isnan(corners[row, 0]) else Box(*corners[row].tolist())
+        frame = places[row]._replace(box=box)
+        among = sample_of([places[own] for own in by_patient[keys[row, 0]]])
+        small, large = (thumbnail_uri(frame, side=s, among=among) for s in (_SIDE, _ENLARGED_SIDE))
+        return Thumbnail(small, large, *keys[row])
+
+    return draw
