@@ -196,8 +196,8 @@ def _prepare(name: str, live: Path, studied: Path) -> Callable[[], object]:
     match name:
         case "run":
             arguments = study(cohort, "plain")
-        case "identify":
-            done(*identify, "--hidden-share", 0.3)
+        case "identify":  # One examination gets more boxes, and another is new.
+            done(name, studied / "new/earlier.csv", *identify[2:])
             arguments = identify
         case "intake":  # One examination is signed. Then two more arrive, and a damaged one.
             first, *later = sorted((studied / "recordings").glob("*/"))
@@ -251,7 +251,8 @@ def _study(folder: Path) -> None:
     table.replace({"patient_id": {table["patient_id"][0]: PATIENT}}).to_csv(cohort, index=False)
     for name, features in {"plain": encoder, "simclr": encoder | {"name": "tiny_simclr"}}.items():
         (folder / f"{name}.yaml").write_text(yaml.safe_dump(SETTINGS | {"features": [features]}))
-    write_detections(folder / "new", polyps_per_patient=[2, 1], side=48)
+    new = write_detections(folder / "new", polyps_per_patient=[2, 1], side=48)
+    pd.read_csv(new).head(4).to_csv(new.with_name("earlier.csv"), index=False)
     write_recordings(folder / "recordings", polyps_per_patient=[1, 1, 2], side=64, min_frames=20)
     command("run", cohort, "--config", folder / "plain.yaml", "--workspace", folder / "workspace")
 
