@@ -91,14 +91,15 @@ def _signed_rows(result: Result, parts: MatcherParts) -> pd.DataFrame:
 
 
 def _labelled(cases: Sequence[Case], parts: MatcherParts) -> Iterator[pd.DataFrame]:
-    """Yield each examination's flagged boxes. Of a long given detection, counting encodes a few."""
+    """Yield each examination's signed boxes: those with stored embeddings, if it has any."""
     for case in cases:
         rows = labelled_boxes(case.outcome())
         if "frame_hash" not in rows:
-            raise InputError(
-                f"{case.heading} was counted by a release that kept no hashes of the frames. Write "
-                "a cohort with `miv apply-review --out`, and calibrate on that."
+            warn(
+                f"Left out patient {case.heading}, whose frames could not be read when the result "
+                "was upgraded. To use it, calibrate on the cohort of `miv apply-review --out`."
             )
+            continue
         rows = rows[~rows[BLANK].astype(bool)]
         pictures = picture_hashes(rows, parts.spec.view)
         is_stored = [parts.cache.earlier.keys() >= set(own) for own in pictures]

@@ -16,13 +16,23 @@ from pydantic import BaseModel
 
 from storage.errors import DamagedError, InputError
 from storage.files.bundles import read_bundle, write_bundle
-from storage.tables.columns import ADDED, QUALITY, SECONDS, read_numbers, read_times
+from storage.tables.columns import (
+    ADDED,
+    BLANK,
+    QUALITY,
+    SECONDS,
+    frames_of,
+    read_numbers,
+    read_times,
+)
 from storage.tables.examinations import Heading, examinations_in
+from storage.tables.inspection import Inspected, inspect_frames
 from storage.tables.pictures import picture_hashes
 from storage.tables.spreadsheets import read_table
 
 FRAMES, EMBEDDINGS = "frames.parquet", "embeddings.safetensors"
 _PAIRS = ["detection_a", "detection_b", "probability"]
+_DOUBTS = ["polyps_low", "polyps_high", "novelty"]
 
 PolypOf = Callable[[str, Sequence[str]], Mapping[str, Any] | None]
 """Makes a patient's whole detections a polyp. Gives None if the patient is not the result's."""
@@ -152,22 +162,25 @@ def _examinations(
 ) -> Iterator[EarlierExamination]:
     order = frames.groupby(["patient_id", "detection_id"], sort=False).ngroup()
     frames = frames.iloc[order.argsort(kind="stable")].reset_index(drop=True)
-    counts = _table(folder / "counts.csv", ["polyps_low", "polyps_high", "novelty"])
+    counts = _table(folder / "counts.csv", _DOUBTS)
     pairs, is_formed = _table(folder / "pairs.csv", _PAIRS), record["formed_detections"]
     terms = {name: record[name] for name in ("matcher", "matcher_name")}
+    # Only boxes.csv has the rows that were set aside, or that say that nothing was flagged.
+    boxes = _table(folder / "boxes.csv", ["path", "group_id"])
+    uncounted = boxes[boxes["group_id"] == ""].rename(lambda line: -line)
     for patient in record["patients"]:
         name = patient["patient_id"]
         own, its_pairs, count = (t[t["patient_id"] == name] for t in (frames, pairs, counts))
-        rows = own.drop(columns=["group_id", QUALITY])
-        listed = rows.drop(columns=ADDED, errors="ignore").astype(str).fillna("")
-        listed = (
-            listed if len(own) else pd.DataFrame("", [-1], listed.columns).assign(patient_id=name)
-        )
+        rows = _hashed(own.drop(columns=["group_id", QUALITY]))
+        listed = rows.drop(columns=ADDED, errors="ignore").astype(str)
+        more = uncounted[uncounted["patient_id"] == name]
+        more = more if len(more) or len(own) else pd.DataFrame({"patient_id": name}, [-1])
+        listed = pd.concat([listed, more])[listed.columns].fillna("")
         # Examinations that were counted as one patient stay one.
         heading, *others = (heading for heading, _ in examinations_in(listed))
         is_known = its_pairs[_PAIRS[:2]].isin(set(own["detection_id"])).all(axis=1)
         chance = read_numbers(its_pairs["probability"])
-        numbers = count.drop(columns="patient_id").apply(read_numbers).dropna(axis=1).head(1)
+        numbers = count[_DOUBTS].apply(read_numbers).dropna(axis=1).head(1)
         beliefs = np.array(patient.get("p_polyp") or np.ones(len(own)))
         yield EarlierExamination(
             Heading(name) if others else heading,
@@ -182,10 +195,23 @@ def _examinations(
         )
 
 
+def _hashed(rows: pd.DataFrame) -> pd.DataFrame:
+    """Add the frames' hashes, which format 1 did not keep, unless a frame cannot be read."""
+    if "frame_hash" in rows:
+        return rows
+    found = inspect_frames(frames_of(rows.assign(frame_hash=None)), known=())
+    if len(seen := [one for one in found if isinstance(one, Inspected)]) < len(rows):
+        return rows
+    return rows.assign(
+        frame_hash=[one.frame_hash for one in seen], **{BLANK: [one.blank for one in seen]}
+    )
+
+
 def _table(path: Path, columns: list[str]) -> pd.DataFrame:
+    """Read a table, or return an empty one if it is missing or lacks one of these columns."""
     wanted = ["patient_id", *columns]
     with suppress(InputError):
-        return read_table(path, required=wanted)[wanted]
+        return read_table(path, required=wanted)
     return pd.DataFrame(columns=wanted, dtype=str)
 
 

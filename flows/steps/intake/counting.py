@@ -46,15 +46,18 @@ class Counting:
                     warn(
                         f"Patient {case.heading} keeps the earlier groups, since this matcher "
                         f"must encode the frames anew. {fault} To count it again, put its folder "
-                        "back in the inbox under another name."
+                        "in the inbox, under a name that it has not had there."
                     )
         self.result.publish()
         return outdated[_BATCH:]
 
     def _fault(self, cases: Sequence[Case]) -> str:
         """Count stored examinations, or return why their frames cannot be read."""
+        each = [case.flags() for case in cases]
+        if not all("frame_hash" in flags.rows for flags in each):
+            return "Its frames could not be read when the result was upgraded."
         try:
-            self.count([case.flags() for case in cases])
+            self.count(each)
         except InputError as error:
             is_unsaved = isinstance(error.__cause__, OSError)
             if is_unsaved or isinstance(error, UnreachableError | DamagedError):
