@@ -39,18 +39,21 @@ def apply_review(files: Sequence[Path], folder: Path, out: Path | None = None) -
     held = decisions.in_order()
     for file in files:
         decisions.read_file(file)
-    cases, given = _record(result, decisions), decisions.in_order()
+    renamings = list(_correct_names(result, decisions))
+    every, given = _record(result, decisions), decisions.in_order()
+    cases = [case for case in every if case.record.is_listed or case.sittings]
     if files and not target:
-        cases = [case for case in cases if case.key in given]
+        cases = [case for case in cases if case.key in given] or cases
     if not cases:
-        raise InputError(f"{result.folder} has no such examination yet.")
+        raise InputError(f"{result.folder} has no examination yet.")
     judged = [
         Judged(case, given.get(case.key, []) if files and target else case.works())
         for case in cases
     ]
     outcomes = [one.outcome for one in judged]
     tables, agreement = tabulate(outcomes), measure_agreement(outcomes)
-    warnings = list(_notices(judged, decisions, DISAGREEMENTS if target else "`miv review`"))
+    page = DISAGREEMENTS if target else "`miv review`"
+    warnings = [*renamings, *_notices(judged, page), *_unused(every, decisions)]
     if target:
         before = [Judged(case, held.get(case.key, [])) for case in cases]
         amended, lacks = write_reviewed(target, judged, before, tables, agreement)
@@ -59,27 +62,37 @@ def apply_review(files: Sequence[Path], folder: Path, out: Path | None = None) -
     return Reviewed(tables, agreement, [*warnings, *lacks])
 
 
+def _correct_names(result: Result, decisions: Decisions) -> Iterator[str]:
+    """Give earlier downloads' work the names that the readers have corrected, and say so."""
+    done: dict[tuple[str, str], list[object]] = {}
+    for (key, mistyped), later in decisions.renamed.items():
+        case = result.case(key)
+        held = [case.saved(one) for one in case.record.sittings if one.who == mistyped]
+        # Work with answers was done in `miv review`, by whoever really has that name.
+        names = {
+            None if one.answers is not None else decisions.name_of(case, one.work) for one in held
+        }
+        if names == {later.reader} and all(s.who != later.who for s in case.record.sittings):
+            result.rename(key, mistyped, later.reader)
+            done.setdefault((held[0].work.reader, later.reader), []).append(case.heading)
+    for (old, new), headings in done.items():
+        yield f"{new} has corrected their name from {old}, in {examinations(headings)}."
+
+
 def _record(result: Result, decisions: Decisions) -> list[Case]:
-    """Store the work. Return the cases that are listed, or that have a review."""
-    for (key, mistyped), name in decisions.renamed.items():
-        if not result.case(key).sitting(name):
-            result.rename(key, mistyped, name)
+    """Store the work. Return all cases as they are then."""
     given = decisions.in_order()
     for case in decisions.cases:
         if given.get(case.key) or (case.finding and case.finding.lacks):
             result.take(case.key, given.get(case.key, ()))
     result.publish()
-    return [case for case in result.cases() if case.record.is_listed or case.sittings]
+    return result.cases()
 
 
-def _notices(judged: Sequence[Judged], decisions: Decisions, page: str) -> Iterator[str]:
+def _notices(judged: Sequence[Judged], page: str) -> Iterator[str]:
     def notice(text: str, applies: Callable[[Judged], object]) -> Iterator[str]:
         if named := [one.case.heading for one in judged if applies(one)]:
             yield text.format(examinations(named))
-
-    def is_outdated(case: Case) -> bool:
-        groups = (work.reading.groups_id for work in decisions.works.get(case.key, ()))
-        return not case.signers and not all(map(case.is_present, groups))
 
     readers = {work.who for one in judged for work in one.outcome.first_readers}
     yield from notice(
@@ -100,14 +113,23 @@ def _notices(judged: Sequence[Judged], decisions: Decisions, page: str) -> Itera
         lambda one: one.outcome.has_finding and one.case.amenders,
     )
     yield from notice(
-        "The boxes have changed since these decisions on {} were made. They are kept, but give no "
-        "finding. Review the new boxes.",
-        lambda one: is_outdated(one.case),
-    )
-    yield from notice(
         "The result also holds other signatures on {}, so its own findings differ from these.",
         lambda one: one.outcome.signatures and one.outcome.key != one.case.outcome().key,
     )
+
+
+def _unused(cases: Sequence[Case], decisions: Decisions) -> Iterator[str]:
+    """Say which work in the files gives no finding, however it was signed."""
+
+    def is_outdated(case: Case) -> bool:
+        groups = (work.reading.groups_id for work in decisions.works.get(case.key, ()))
+        return not case.signers and not all(map(case.is_present, groups))
+
+    if outdated := [case.heading for case in cases if is_outdated(case)]:
+        yield (
+            f"The boxes have changed since these decisions on {examinations(outdated)} were made. "
+            "They are kept, but give no finding. Review the new boxes."
+        )
     if decisions.unknown:
         yield (
             f"The work on {some(sorted(decisions.unknown))} was left out, since the result does "

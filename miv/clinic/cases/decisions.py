@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +42,8 @@ class Decisions:
     """By `Case.key`, in the order of the files. What a reader has not touched is left out."""
     unknown: set[str] = field(default_factory=set)
     """The patients whom someone has worked on, but not in groups that the result has held."""
-    renamed: dict[tuple[str, str], str] = field(default_factory=dict)
-    """A reader's corrected name, by `Case.key` and the mistyped one."""
+    renamed: dict[tuple[str, str], Work] = field(default_factory=dict)
+    """A reader's latest work under their corrected name, by `Case.key` and the mistyped `who`."""
     _nameless: int = 0
 
     def read_file(self, path: Path) -> None:
@@ -72,16 +73,22 @@ class Decisions:
             )
         self._nameless = 0
 
+    def name_of(self, case: Case, work: Work) -> str:
+        """Return the reader's name, as a later file corrects it.
+
+        The mistyped name may be a colleague's. So this takes only work that the file continues.
+        """
+        later = self.renamed.get((case.key, work.who))
+        return later.reader if later and work.moment <= later.moment else work.reader
+
     def in_order(self) -> dict[str, list[Work]]:
         """Return `works` under corrected names, without repeats, and each reader's by time.
 
         Readers come in the order in which the result learned of them, or else in the files'.
         """
-        names = {(key, identity(old)): name for (key, old), name in self.renamed.items()}
         ordered = {}
         for case in (case for case in self.cases if case.key in self.works):
-            given = self.works[case.key]
-            works = [work.by(names.get((case.key, work.who), work.reader)) for work in given]
+            works = [work.by(self.name_of(case, work)) for work in self.works[case.key]]
             readers = dict.fromkeys(
                 [*(s.who for s in case.record.signatures), *(w.who for w in works)]
             )
@@ -112,12 +119,10 @@ class Decisions:
                 for case, work in located
             ]
         self._add([*disputed, *located], path)
-        self.renamed |= {
-            (case.key, old): file.reader
-            for case, work in located
-            for old in file.formerly
-            if work.moment  # Elsewhere the mistyped name may be another reader's own.
-        }
+        for (case, work), old in product(located, map(identity, file.formerly)):
+            known = self.renamed.get((case.key, old), work)
+            if work.moment and known.moment <= work.moment:
+                self.renamed[case.key, old] = work
         return bool(located)
 
     def _located(self, works: Sequence[Work], made_for: str) -> list[tuple[Case, Work]]:

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from flows.cli.main import app
 from flows.steps.reviewing import apply_review
+from miv.clinic.findings.readings import Work
 from storage.errors import InputError
 from storage.files.identity import hash_file
 from storage.tables.frame_table import read_cohort
@@ -276,6 +277,15 @@ def test_a_corrected_name_is_no_second_reader(made):
         ["Raeder", "replaced"],
         ["Reader", "current"],
     ]
+
+
+def test_a_mistyped_name_that_is_a_colleagues_leaves_their_signatures_alone(made):
+    served = Work(reader="Lee", reading=made.reading("p"))
+    made.result.save(made.case("p").key, served, ["an answer"], after=0)
+    own = made.decisions("Lee", at(9, made.reading("q")))
+    readings = (at(1, made.reading(patient)) for patient in "pq")
+    made.apply(own, made.decisions("Leo", *readings, formerly=["Lee"]))
+    assert recorded(made, "reader") == [["Lee; Leo"]] * 2
 
 
 def test_the_releases_reviewed_result_is_added_to_and_another_results_is_refused(made, make):
