@@ -15,18 +15,18 @@ import yaml
 from flows.runtime.progress import tell, warn
 from flows.runtime.server.named import named_server, using_server
 from flows.steps.paging import publish_with_page
-from miv.clinic.cases.arrivals import INTAKE_LOCK
+from miv.clinic.cases.arrivals import changing_examinations
 from miv.clinic.cases.forgetting import Erasure
 from miv.clinic.cases.result import Result
 from storage.errors import InputError, refuse
 from storage.files.layout import Workspace
-from storage.files.locks import locked
 from storage.wording import plural, some
 from storage.workspace.copies import copied_versions
 from storage.workspace.forgetting.erasing import erase, studies_to_rerun
 from storage.workspace.forgetting.register import Forgotten
 from storage.workspace.forgetting.remains import mention_pattern, own_files_naming
 from storage.workspace.forgetting.traces import Traces, find_traces
+from storage.workspace.outputs import scratch_folder
 
 
 @dataclass(frozen=True)
@@ -80,12 +80,19 @@ def forget_in_result(folder: Path, patients: Sequence[str], *, remove: bool) -> 
     if not patients:
         raise InputError("Name one patient or more, by their ids in the result.")
     result = Result.open(folder, tell=tell)
-    # A running intake could put them back.
-    with locked(result.folder / INTAKE_LOCK, on_wait=lambda: tell("Waiting for intake to end.")):
-        return _erased(Erasure.of(result, patients), remove=remove)
+    with changing_examinations(result.folder, tell):
+        # Taking the scratch folder also removes what a killed `forget` has left in it.
+        with scratch_folder(result.folder) as scratch:
+            found = Erasure.of(result, patients)
+            done, had_page = _described(found), bool(found.pages)
+            if remove:
+                found.erase(scratch)
+        for fault in publish_with_page(result) if remove and had_page else ():
+            warn(fault)
+    return done
 
 
-def _erased(found: Erasure, *, remove: bool) -> Forgetting:
+def _described(found: Erasure) -> Forgetting:
     removed = [
         f"{case.heading}, with {plural(len(case.record.signatures), 'signature')} and "
         f"{plural(len(case.record.versions), 'version')} of its finding"
@@ -104,11 +111,6 @@ def _erased(found: Erasure, *, remove: bool) -> Forgetting:
         "outputs of apply-review, findings that were passed on, and backups",
         "matchers that were calibrated on them, and workspaces that hold them (see --workspace)",
     ]
-    if remove:
-        had_page = bool(found.pages)
-        found.erase()
-        for fault in publish_with_page(found.result) if had_page else ():
-            warn(fault)
     return Forgetting(removed, [], out_of_reach)
 
 

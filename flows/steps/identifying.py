@@ -11,13 +11,20 @@ from flows.matching.parts import MatcherParts
 from flows.matching.published import BUILT_IN
 from flows.runtime.progress import progress_bar, tell, warn
 from flows.steps.paging import publish_with_page
-from miv.clinic.cases.case import Case
+from miv.clinic.cases.arrivals import (
+    arrival_key,
+    changing_examinations,
+    read_receipt,
+    write_arrival,
+)
+from miv.clinic.cases.case import Case, key_of, moved_warning
 from miv.clinic.cases.flags import Flags, flags_in
 from miv.clinic.cases.proposals import Proposal
 from miv.clinic.cases.result import Result
 from miv.clinic.cases.tables import CountTables
 from miv.clinic.counting.grouper import needed_rows
 from miv.clinic.findings.referral import ReferralRule
+from storage.errors import refuse
 from storage.files.access import make_folder
 from storage.store.examinations import EMBEDDINGS_FILE, write_embeddings
 from storage.tables.boxes import Boxes
@@ -41,23 +48,54 @@ def identify_into(
     share = parts.hidden_share(hidden_share)
     checked = table.hashed(skip_unreadable=skip_unreadable)
     result, each = Result.open(folder, create=True, tell=tell), list(flags_in(checked))
-    earlier = [case for case in result.cases() if case.record.is_listed]
-    parts.cache.take_over(case.folder for case in earlier)  # A corrected id costs no encoding.
-    cases, warnings = count_into(result, each, parts, share, referral)
-    gone = [case for case in earlier if case.key not in {one.key for one in cases}]
-    result.take_out(case.key for case in gone)
-    counted = [CountTables.of(own, case.proposal()) for own, case in zip(each, cases, strict=True)]
-    tables = CountTables.join(counted, checked.listed.index)
-    faults = publish_with_page(result, boxes=tables.boxes)
-    if gone:
-        warnings.append(
-            f"The table lacks {examinations([case.heading for case in gone])} that the result "
-            "had. They have left its tables and its page. Any review of them is kept, until "
-            "`miv forget --result` erases it."
-        )
+    with changing_examinations(result.folder, tell):
+        refuse(list(_follow_ups(result, each)), "Nothing was changed.")
+        earlier = [case for case in result.cases() if case.record.is_listed]
+        parts.cache.take_over(case.folder for case in earlier)  # A corrected id costs no encoding.
+        cases, warnings = count_into(result, each, parts, share, referral)
+        warnings += _take_out_others(result, earlier, each)
+        counted = map(CountTables.of, each, (case.proposal() for case in cases))
+        tables = CountTables.join(list(counted), checked.listed.index)
+        faults = publish_with_page(result, boxes=tables.boxes)
     for warning in (*warnings, *checked.notices, *faults):
         warn(warning)
     return tables.counts
+
+
+def _follow_ups(result: Result, each: Sequence[Flags]) -> Iterator[str]:
+    """Report rows that seem to be a later examination, under the ids of one that is reviewed."""
+    for flags in each:
+        case = result.find(flags.heading)
+        is_other_day = case and case.sittings and case.heading.contradicts(flags.heading)
+        if case and is_other_day and case.boxes_id(case.groups_id) != flags.id:
+            yield (
+                f"The result has a reviewed examination of patient {case.heading}, with other "
+                "boxes and another exam_date or accession. If the table has a further one, give it "
+                "an exam_id of its own. If it is the same, count it with the earlier date and "
+                "accession first, and then correct those."
+            )
+
+
+def _take_out_others(result: Result, earlier: Sequence[Case], each: Sequence[Flags]) -> list[str]:
+    """Take out the earlier examinations that the table lacks, and return what to warn of."""
+    keys = {key_of(flags.heading) for flags in each}
+    successors = {flags.content: flags.heading for flags in each if len(flags.rows)}
+    lacking, warnings = [], []
+    for case in (case for case in earlier if case.key not in keys):
+        if successor := successors.get(case.flags().content):
+            warnings.append(moved_warning(case, successor))
+        else:
+            lacking.append(case.heading)
+            if receipt := read_receipt(case.folder):  # The next intake lists it again.
+                write_arrival(result.folder, arrival_key(Path(receipt.folder)), None)
+        result.take_out(case.key, successor=successor)
+    if lacking:
+        warnings.append(
+            f"The table lacks {examinations(lacking)} that the result had. They have left its "
+            "tables and its page. Any review of them is kept, until `miv forget --result` erases "
+            "it."
+        )
+    return warnings
 
 
 def count_into(
@@ -82,7 +120,7 @@ def count_into(
 def _store_embeddings(
     result: Result, flags: Flags, proposal: Proposal, parts: MatcherParts
 ) -> None:
-    """Keep the rows that counting has read. `box_number` joins them to the case's labels."""
+    """Store the embeddings that counting used. `box_number` joins them to the case's labels."""
     groups = proposal.boxes.loc[flags.numbers, ["detection_id", "group_id"]]
     rows = flags.rows.assign(
         boxes_id=flags.id, box_number=flags.numbers, **groups.set_axis(flags.rows.index)
@@ -102,7 +140,8 @@ def _review_warnings(before: Sequence[Case | None], cases: Sequence[Case]) -> It
     if reviewed := [new.heading for old, new in changed if old.sittings]:
         yield (
             f"The boxes have changed in {examinations(reviewed)} under review. The earlier review "
-            "and any finding are kept, but no longer count. Review the new boxes."
+            "and any finding are kept, but no longer count. Review the new boxes. If they are a "
+            "follow-up's, give that an exam_id of its own, and count both."
         )
     if unread := [new.heading for old, new in changed if not old.sittings]:
         yield (

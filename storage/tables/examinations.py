@@ -29,6 +29,11 @@ class Heading:
     def __str__(self) -> str:
         return f"{self.patient_id} / {self.exam_id}" if self.exam_id else self.patient_id
 
+    def contradicts(self, other: "Heading") -> bool:
+        """Whether both give a date or an accession number, and not the same."""
+        pairs = (self.exam_date[:10], other.exam_date[:10]), (self.accession, other.accession)
+        return any(a and b and a != b for a, b in pairs)
+
 
 def examinations_in(listed: pd.DataFrame) -> Iterator[tuple[Heading, pd.DataFrame]]:
     """Yield each examination's heading and rows, in the order of their ids."""

@@ -73,6 +73,52 @@ def test_downloaded_decisions_outlast_a_new_patient_a_new_segment_and_a_new_matc
     assert table(out / "findings/versions.csv")["status"].tolist() == ["boxes changed"]
 
 
+def test_a_finding_never_stands_under_another_patient_or_examination(miv, identify, rows, tmp_path):
+    rows = rows.query("patient_id == 'new-02'").assign(exam_date="2026-03-02")
+    identify(rows)
+    out, decisions = tmp_path / "out", sign_patients(tmp_path / "out", 1, tmp_path)
+    miv("apply-review", decisions, "--result", out)
+    follow_up = rows.iloc[1:].assign(exam_date="2026-09-01")
+    assert "give it an exam_id of its own" in identify(follow_up, status=2)
+    assert table(out / "findings.csv")["exam_date"].tolist() == ["2026-03-02"]
+
+    assert "Its finding is withdrawn" in identify(rows.assign(patient_id="right"))
+    assert "give no finding" in " ".join(miv("apply-review", decisions, "--result", out).split())
+    assert table(out / "findings/versions.csv")["status"].tolist() == ["wrong patient"]
+    assert (len(table(out / "findings.csv")), list(out.glob("findings/pdf/*"))) == (0, [])
+    copy = shutil.copytree(out, tmp_path / "copy")
+    miv("forget", "right", "--result", copy, "--yes")
+    assert not Result(copy).cases()
+    identify(rows)
+    assert table(out / "findings/versions.csv")["status"].tolist() == ["current"]
+
+
+def test_a_released_result_keeps_the_rows_that_were_set_aside(miv, released, tmp_path):
+    result = shutil.copytree(released / "result-trained", tmp_path / "result")
+    boxes = table(result / "boxes.csv")
+    aside = boxes.tail(1).assign(frame="99", group_id="")
+    pd.concat([boxes, aside]).to_csv(result / "boxes.csv", index=False)
+    miv("forget", "new-01", "--result", result, "--yes")  # This writes the tables anew.
+    kept = table(result / "boxes.csv")
+    assert len(kept) == (boxes["patient_id"] == "new-02").sum() + 1
+    assert kept.tail(1)[list(aside)].values.tolist() == aside.values.tolist()
+
+
+def test_a_result_without_hashes_can_be_counted_again(miv, released, tmp_path):
+    with tarfile.open(RELEASED.with_name("version-1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    result, given = tmp_path / "result-trained", tmp_path / "detections/detections.csv"
+    frames = pd.read_parquet(result / "frames.parquet")
+    here = frames["path"].str.replace("/tmp/fixture", str(tmp_path))
+    frames["path"] = here.where(frames["patient_id"] == "new-01", str(tmp_path / "archived.jpg"))
+    frames.to_parquet(result / "frames.parquet")
+    (tmp_path / "inbox").mkdir()
+    options = ("--out", result, "--matcher", released / "workspace/studies/trained/matcher")
+    said = miv("intake", tmp_path / "inbox", *options)
+    assert ("new-01 keeps" in said, "new-02 keeps the earlier groups" in said) == (False, True)
+    assert "changed in 1 examination (new-02)" in miv("identify", given, *options)
+
+
 def test_two_examinations_of_one_patient_are_counted_and_signed_apart(
     miv, identify, rows, released, tmp_path
 ):

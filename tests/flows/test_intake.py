@@ -260,6 +260,13 @@ def test_an_examination_that_identify_counted_is_taken_over_only_with_the_same_b
     assert "007 / june (new), from a table" in clinic.run("--matcher", clinic.matcher, status=2)
     assert (list(clinic.failed), len(clinic.cases)) == (["other"], 2)
 
+    shutil.rmtree(clinic.inbox / "other")
+    pd.read_csv(table).tail(1).to_csv(table, index=False)
+    clinic.miv("identify", table, "--out", clinic.out, "--matcher", clinic.matcher)
+    assert "007 / may" not in clinic.cases
+    clinic.run()
+    assert "007 / may" in clinic.cases
+
 
 def test_a_new_matcher_or_rule_regroups_from_stored_embeddings_and_is_remembered(clinic, matchers):
     shutil.copytree(matchers["whitened"], clinic.matcher, dirs_exist_ok=True)
@@ -322,7 +329,9 @@ def test_the_inboxs_options_mend_a_failure_and_the_flows_progress_names_nobody(c
     assert told
     assert "Zebedee" not in " ".join(told)
     # A counted examination keeps the options that it came with.
-    write_files(clinic.inbox, {"exam.yaml": "frame_numbers: from-1", "Zebedee/notes.txt": "Late."})
+    write_files(clinic.inbox, {"exam.yaml": "frame_numbers: from-1", "Zebedee/notes.zip": "Late."})
+    clinic.run(status=2)
+    (folder / "notes.zip").rename(folder / "notes.txt")
     assert "Not read: notes.txt" in clinic.run()
     assert clinic.cases["Zebedee"].flags().rows["frame"].tolist() == [2]
 

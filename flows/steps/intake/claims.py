@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from miv.clinic.cases.arrivals import RECEIPT, Receipt, read_receipt
-from miv.clinic.cases.case import CASE, Case, key_of
+from miv.clinic.cases.case import CASE, Case, key_of, moved_warning
 from miv.clinic.cases.flags import Flags
 from storage.errors import InputError
 from storage.files.identity import fingerprint
@@ -51,7 +51,7 @@ class Held(NamedTuple):
 
     @property
     def code(self) -> str:
-        """What `replaces` must be. It lapses with the recordings, so it can stay in exam.yaml."""
+        """The value for `replaces`. It changes with the recordings, so it works only once."""
         own = self.samples or self.case.boxes_id(self.case.groups_id)
         return fingerprint(self.case.key, own)[:6]
 
@@ -70,7 +70,7 @@ class Held(NamedTuple):
 
 @dataclass(frozen=True)
 class Claim:
-    """What a folder is taken for."""
+    """Which examination a folder holds, and which others of the result it touches."""
 
     folder: Path
     heading: Heading
@@ -87,7 +87,7 @@ class Claim:
         held = self.occupant
         if held and not held.receipt and stated.replaces != held.code:
             before = held.case.heading
-            if held.case.flags().id != flags.id or _dates_differ(before, flags.heading):
+            if held.case.flags().id != flags.id or before.contradicts(flags.heading):
                 raise _taken(self.folder, held)
 
 
@@ -152,7 +152,7 @@ def _check_change(
     old = {pair.camera for pair in layout.pairs if pair not in added}
     is_late_camera = len(layout.cameras) <= MOST_CAMERAS and all(p.camera not in old for p in added)
     is_doubtful = same.case.sittings and not is_late_camera
-    if added and (has_new_ids or _dates_differ(before, heading) or is_doubtful):
+    if added and (has_new_ids or before.contradicts(heading) or is_doubtful):
         raise RivalError(
             f"{folder} has the recordings of patient {before} ({same.case.state}), and now also "
             f"{added[0].recording.name}, which may be another examination's. If so, give that a "
@@ -179,22 +179,12 @@ def _on_change(
             "a folder of its own."
         )
     if not same.has_ids_of(heading):
-        kept = "Its review and any finding stay" if same.case.sittings else "Its data stay"
-        yield (
-            f"The examination of patient {before} is now that of patient {heading}. {kept} under "
-            "the earlier ids too, until `miv forget --result` erases that patient."
-        )
+        yield moved_warning(same.case, heading)
     elif not is_named and folder.name not in (before.patient_id, same.home and same.home.name):
         yield (
             f"{folder} has the recordings of patient {before}, and keeps that id. To correct it, "
             "give `patient_id` in an exam.yaml in the folder."
         )
-
-
-def _dates_differ(before: Heading, now: Heading) -> bool:
-    """Tell whether both give a date or an accession number, and not the same."""
-    pairs = (before.exam_date[:10], now.exam_date[:10]), (before.accession, now.accession)
-    return any(a and b and a != b for a, b in pairs)
 
 
 def _taken(folder: Path, held: Held) -> RivalError:

@@ -85,7 +85,7 @@ class Reception:
             raise
 
     def _identify(self, cases: list[Case]) -> tuple[Claim, Layout, ExamFile, Receipt]:
-        (contents, before, _), own = self.due, read_exam_file(self.folder)
+        contents, own = self.due.contents, read_exam_file(self.folder)
         self.heading = Heading(own.patient_id or self.heading.patient_id, own.exam_id)
         if contents.temporary:
             raise InputError(
@@ -95,8 +95,8 @@ class Reception:
         layout = read_layout(self.folder, own.over(self.defaults))
         taken = claim(self.folder, layout, own.over(self.defaults), cases)
         self.heading = taken.heading
-        earlier, has_failed = taken.same and taken.same.receipt, before and before.fault
-        defaults = earlier.defaults if earlier and not has_failed else self.defaults
+        earlier = taken.same.receipt if taken.same else None
+        defaults = earlier.defaults if earlier else self.defaults
         samples = tuple(sample for pair in layout.pairs for sample in samples_of(pair.recording))
         receipt = Receipt(
             folder=str(self.folder), stamp=contents.stamp, samples=samples, defaults=defaults
@@ -116,14 +116,14 @@ class Reception:
     def _store(
         self, taken: Claim, delivery: Delivery, receipt: Receipt, counting: "Counting"
     ) -> Case:
-        """Commit in an order after each step of which a killed run can be repeated."""
+        """Count and store it. The arrival's record comes last, so a killed run is repeated."""
         same, flags = taken.same, delivery.flags
         for note in delivery.notes:
             terminal.print(f"  {note}")
         [case] = counting.count([flags], earlier=[same.case] if same else [])
         former = same.case if same and same.case.key != case.key else None
         if former:
-            self.result.take_out([former.key])
+            self.result.take_out(former.key, successor=case.heading)
         if delivery.sheets is not None:
             _write_sheets(case.folder / SHEETS, delivery.sheets)
             for caution in flags.cautions:
@@ -140,7 +140,10 @@ class Reception:
         return case
 
     def _fail(self, error: Exception) -> Arrival | None:
-        """Find out whose fault an error is. An importer words a file it cannot read as damaged."""
+        """Record the folder's failure, or raise if the error is the machine's or the result's.
+
+        An importer reports a file that the disk cannot give as damaged, so all are read again here.
+        """
         if self._has_changed():
             return None
         fault = for_inbox(str(error)).replace(f"{self.folder.parent}/", "")

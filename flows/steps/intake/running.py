@@ -11,15 +11,14 @@ from flows.runtime.progress import tell, terminal, warn
 from flows.steps.intake.request import IntakeRequest
 from flows.steps.intake.surveying import Due, Survey, survey
 from miv.clinic.cases.arrivals import (
-    INTAKE_LOCK,
     Arrival,
     Routine,
+    changing_examinations,
     read_routine,
     write_arrival,
     write_routine,
 )
 from storage.errors import InputError
-from storage.files.locks import locked
 from storage.frames.video import looks_like_video
 from storage.importers.boxes.sources import ARCHIVES
 from storage.tables.columns import EXAM_ID, optional
@@ -94,8 +93,7 @@ class _Run:
         from miv.clinic.cases.result import Result
 
         result = Result.open(self.request.out, create=True, tell=warn)
-        waiting = "Waiting for another intake of this result."
-        with locked(result.folder / INTAKE_LOCK, on_wait=lambda: tell(waiting)):
+        with changing_examinations(result.folder, tell):
             found = survey(self.request)
             routine = self._adopt(result, found.routine) if found.is_new_routine else found.routine
             self.request = self.request.as_before()  # Or two runs could undo each other's forever.
@@ -111,7 +109,7 @@ class _Run:
                 write_routine(result.folder, routine.model_copy(update={"outdated": rest}))
 
     def _adopt(self, result: "Result", routine: Routine) -> Routine:
-        """Remember what to count with from now on and, if it is new, that all cases need it."""
+        """Store the routine. If it gives other groups than the last, mark all cases as outdated."""
         last = read_routine(result.folder) or self.request.as_before().routine(None)
         if routine != last:
             self._loaded(result, routine)  # What cannot be loaded must not be remembered.
@@ -140,7 +138,7 @@ class _Run:
 
 
 def _attempt(due: Due) -> object:
-    """Return what makes a try differ from another, so that no run repeats one."""
+    """Return a key for this try of a folder, so that one run does not make it twice."""
     rivals = tuple(due.before.rivals.items()) if due.before else ()
     return due.contents.folder, due.contents.stamp, due.contents.changed, rivals
 

@@ -1,5 +1,7 @@
 """What `intake` remembers, so that it does only what is new."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,24 +12,24 @@ from miv.clinic.findings.referral import ReferralRule
 from storage.errors import DamagedError
 from storage.files.formats import content_of, read_record, write_record
 from storage.files.identity import fingerprint
+from storage.files.locks import locked
 from storage.importers.inbox.contents import Directory
 from storage.importers.inbox.samples import Sample
 
 R = TypeVar("R", bound=Record)
 
 INTAKE_LOCK = ".miv-intake.lock"
-"""Within a result. Whoever changes arrivals takes it, before any other of the result's locks."""
 RECEIPT = "receipt.json"
 ARRIVALS, _ROUTINE = "cases/arrivals", "cases/routine.json"
 
 
 class Arrival(Record):
-    """How one folder was last dealt with."""
+    """The outcome of the last try to take one folder in."""
 
     folder: str
     """Its absolute path. Empty once its patient is forgotten."""
     state: str
-    """The `Contents.state` that it had then. The next three are of those contents too."""
+    """Its `Contents.state` at that time. `stamp`, `changed` and `large` are from there too."""
     stamp: str = ""
     changed: float = 0
     large: dict[str, Directory] = Field(default_factory=dict)
@@ -76,6 +78,17 @@ class Routine(Record):
         """Tell whether both give the same groups. A matcher's folder may have moved."""
         ours, theirs = ((one.checksum, one.hidden_share, one.rule) for one in (self, other))
         return ours == theirs
+
+
+def changing_examinations(
+    result: Path, tell: Callable[[str], None]
+) -> AbstractContextManager[None]:
+    """Keep any other `intake`, `identify` and `forget` out of a result. Readers can go on.
+
+    Take this before any other of the result's locks.
+    """
+    waiting = "Waiting for another intake, identify or forget in this result."
+    return locked(result / INTAKE_LOCK, on_wait=lambda: tell(waiting))
 
 
 def read_arrivals(result: Path) -> dict[str, Arrival]:

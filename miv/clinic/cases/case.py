@@ -79,8 +79,9 @@ class Case:
         return self.record.proposals[groups_id].boxes_id
 
     def is_present(self, groups_id: str) -> bool:
-        """Whether these groups are of the examination's present boxes."""
-        return self.boxes_id(groups_id) == self.boxes_id(self.record.latest)
+        """Whether these groups are of the boxes that this patient's examination has now."""
+        record = self.record
+        return not record.moved_to and self.boxes_id(groups_id) == self.boxes_id(record.latest)
 
     @property
     def sittings(self) -> list[Sitting]:
@@ -188,6 +189,21 @@ class Case:
     def work_file(self, sitting: Sitting) -> Path:
         name = fingerprint(sitting.who, sitting.groups_id, sitting.settles)
         return self.folder / "work" / f"{name}.json"
+
+
+def moved_warning(case: Case, successor: Heading) -> str:
+    """Say what becomes of an examination, as it stood before, now that it has other ids."""
+    moved = f"The examination of patient {case.heading} is now that of patient {successor}."
+    if not case.sittings:
+        return moved
+    if not case.finding:
+        return f"{moved} Review it anew."
+    if successor.patient_id == case.heading.patient_id:
+        return f"{moved} Its finding stays under the earlier ids. Review it anew."
+    return (
+        f"{moved} Its finding is withdrawn: if you have passed it on, tell its receiver. Review "
+        "it anew."
+    )
 
 
 def _flags(blobs: Blobs, heading: Heading, stored: StoredFlags) -> Flags:

@@ -50,6 +50,7 @@ def with_count(case: Case, flags: Flags, proposal: Proposal) -> Case:
     return case.changed(
         heading=flags.heading,
         is_listed=True,
+        moved_to="",
         flags=record.flags | {flags.id: stored},
         proposals=record.proposals | {groups_id: count},
         latest=groups_id,

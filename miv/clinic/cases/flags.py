@@ -34,7 +34,7 @@ class Flags:
 
     @cached_property
     def _marks(self) -> pd.DataFrame:
-        """What makes each box the one that it is. A path, time or segment may be corrected."""
+        """The columns that identify a box. Any other, such as its time, may be corrected."""
         rows, hashes = self.rows, optional(self.rows, "frame_hash")
         marks = {
             "camera": optional(rows, "camera"),
@@ -47,9 +47,13 @@ class Flags:
 
     @cached_property
     def id(self) -> str:
-        """A hash of whose boxes they are, and which. A review belongs to it."""
-        heading = self.heading
-        return fingerprint(heading.patient_id, heading.exam_id, self._marks.to_csv(index=False))
+        """A hash of the examination's ids and its boxes. A review belongs to it."""
+        return fingerprint(self.heading.patient_id, self.heading.exam_id, self.content)
+
+    @cached_property
+    def content(self) -> str:
+        """A hash of the boxes alone, whoever they are filed under."""
+        return fingerprint(self._marks.to_csv(index=False))
 
     @cached_property
     def numbers(self) -> np.ndarray:

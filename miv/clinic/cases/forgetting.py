@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
+
 from miv.clinic.cases.arrivals import Arrival, read_arrivals, write_arrival
 from miv.clinic.cases.case import CASE, Case
 from miv.clinic.cases.publishing import is_page
@@ -21,7 +23,7 @@ from storage.files.updates import earlier_folders, listed_files
 from storage.migrations.results import EMBEDDINGS, FRAMES
 from storage.tables.spreadsheets import read_table, table_text
 from storage.workspace.forgetting.remains import files_naming
-from storage.workspace.outputs import RECORD, parts_of, scratch_folder
+from storage.workspace.outputs import RECORD, parts_of
 
 _TABLES = [f"{name}.csv" for name in (*CountTables._fields, FINDINGS)]
 _TABLES += [f"{FINDINGS}/{name}.csv" for name in ("polyps", "versions")]
@@ -40,24 +42,30 @@ class Erasure:
     def of(cls, result: Result, patients: Collection[str]) -> "Erasure":
         """Find them. An id that the result does not have is refused, since it may be mistyped."""
         cases, arrivals = result.cases(), read_arrivals(result.folder)
-        known = {one.patient_id for one in (*(case.heading for case in cases), *arrivals.values())}
+        known = {case.heading.patient_id for case in cases}
+        known |= {arrival.patient_id for arrival in arrivals.values()}
         problems = []
         for patient in (one for one in patients if not one or one not in known):
             close = [f" Did you mean {one!r}?" for one in difflib.get_close_matches(patient, known)]
             problems.append(f"{result.folder} has no patient {patient!r}.{''.join(close[:1])}")
         refuse(problems, "Nothing was removed.")
         theirs = {key: one for key, one in arrivals.items() if one.patient_id in patients}
-        return cls(result, patients, [c for c in cases if c.heading.patient_id in patients], theirs)
+        # One that was first filed under another patient has their pictures too.
+        cases = [c for c in cases if {c.heading.patient_id, c.record.moved_to} & {*patients}]
+        return cls(result, patients, cases, theirs)
 
     @property
     def pages(self) -> list[str]:
         """The review pages, which hold every examination."""
         return list(filter(is_page, listed_files("result", self.result.folder) or ()))
 
-    def erase(self) -> None:
-        """Remove them. Their cases go last, so that a killed run can be repeated."""
+    def erase(self, scratch: Path) -> None:
+        """Remove them. Their cases go last, so that a killed run can be repeated.
+
+        scratch: the result's `scratch_folder`. Moving a case there removes it in one step
+        """
         folder = self.result.folder
-        with scratch_folder(folder), self.result.writing():
+        with self.result.writing():
             for file in (*(folder / page for page in self.pages), *parts_of(folder)):
                 file.unlink(missing_ok=True)
             for place in (folder, *earlier_folders(folder)):
@@ -66,8 +74,7 @@ class Erasure:
             for case in folder.glob(f"{CASES}/{'[0-9a-f]' * 16}/"):
                 # A folder with no record is a killed run's, and may be theirs.
                 if case in theirs or not (case / CASE).exists():
-                    (case / CASE).unlink(missing_ok=True)
-                    shutil.rmtree(case)
+                    shutil.rmtree(case.rename(scratch / case.name))
             for key, arrival in self.arrivals.items():
                 write_arrival(folder, key, arrival.forgotten())
         self.result.publish()
@@ -75,7 +82,14 @@ class Erasure:
     def own_files(self) -> list[Path]:
         """List the user's files in the result that seem to name them."""
         folder = self.result.folder
-        ours = {folder / name for name in listed_files("result", folder) or ()}
+        listed = listed_files("result", folder) or {}
+        ours = {
+            folder / name
+            for name in listed
+            if name not in _TABLES
+            or _is_unedited(folder / name, listed[name])
+            or _rows(folder / name) is not None
+        }
         places = (one for one in folder.glob("[!.]*") if one.name not in (CASES, "contents.json"))
         files = (file for place in places for file in (place, *place.rglob("*")))
         others = [file for file in files if file.is_file() and file not in ours]
@@ -85,21 +99,20 @@ class Erasure:
     def _is_erased(self, path: Path) -> bool:
         name = Path(*path.parts[1:]).as_posix()
         is_aside = self.result.folder / path.parts[0] in earlier_folders(self.result.folder)
-        return is_aside and (name in _TABLES or self._goes_whole(name, is_earlier=True))
+        if is_aside and name in _TABLES:
+            return _rows(self.result.folder / path) is not None
+        return is_aside and self._goes_whole(name, is_earlier=True)
 
     def _erase_in(self, place: Path, *, is_earlier: bool) -> None:
-        """Erase them from the files of our names, also where the user has edited those."""
+        """Erase them from a result's files, or from their copies in an `earlier-N` folder."""
         for name in _names(place, FINDINGS) if not is_earlier else _names(place):
             if self._goes_whole(name, is_earlier=is_earlier):
                 (place / name).unlink()
         listed = listed_files("result", place) or {}
         for name in _TABLES:
-            if is_earlier or not _is_unedited(place / name, listed.get(name)):
-                with suppress(InputError):
-                    rows = read_table(place / name, required=["patient_id"])
-                    write_file(
-                        place / name, table_text(rows[~rows["patient_id"].isin(self.patients)])
-                    )
+            is_rewritten = not is_earlier and _is_unedited(place / name, listed.get(name))
+            if not is_rewritten and (rows := _rows(place / name)) is not None:
+                write_file(place / name, table_text(rows[~rows["patient_id"].isin(self.patients)]))
 
     def _goes_whole(self, name: str, *, is_earlier: bool) -> bool:
         stems = "|".join(re.escape(case.name) for case in self.cases) or "(?!)"
@@ -111,6 +124,13 @@ class Erasure:
 def _names(place: Path, below: str = "") -> Iterator[str]:
     files = sorted(filter(Path.is_file, (place / below).rglob("*")))
     return (file.relative_to(place).as_posix() for file in files)
+
+
+def _rows(table: Path) -> pd.DataFrame | None:
+    """Read a table, unless it is missing, or an edit has left it with no column `patient_id`."""
+    with suppress(InputError):
+        return read_table(table, required=["patient_id"])
+    return None
 
 
 def _is_unedited(path: Path, listed: str | None) -> bool:

@@ -139,4 +139,6 @@ def _status(case: Case, version: Version) -> str:
         return "being amended" if case.amenders else "current"
     if version.number < len(case.record.versions):
         return "replaced"
+    if case.record.moved_to:
+        return "wrong patient"
     return "disputed" if case.record.dispute else "boxes changed"

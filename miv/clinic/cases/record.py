@@ -74,7 +74,9 @@ class CaseRecord(Record):
     """Counts the result's examinations, in order of arrival."""
     report_id: str
     is_listed: bool = True
-    """False once `identify` has been given a table without it."""
+    """False once `identify` has been given a table without it, or it has got other ids."""
+    moved_to: str = ""
+    """The patient whose examination it has turned out to be. No review of it counts then."""
     flags: dict[str, StoredFlags] = Field(default_factory=dict)
     """Every set of boxes that it has had, by its id."""
     proposals: dict[str, StoredProposal] = Field(default_factory=dict)

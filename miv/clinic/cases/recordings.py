@@ -73,7 +73,7 @@ def _absolute(cell: str, folder: Place | None) -> str:
     if not (cell and folder):
         return ""
     place = place_of(cell.replace("\\", "/"))
-    return str(folder / place if isinstance(place, Path) else place)
+    return str(folder / str(place) if isinstance(place, Path) else place)
 
 
 def _with_folders(paths: set[str]) -> set[str]:

@@ -31,7 +31,7 @@ def _unsaid(message: str) -> None:
 
 
 class OutdatedError(InputError):
-    """Work was saved on top of other work that its sender has not seen."""
+    """The examination has changed since the reader's page loaded it."""
 
 
 @dataclass(frozen=True)
@@ -84,11 +84,16 @@ class Result:
         with self.writing():
             return self._add(counted)
 
-    def take_out(self, keys: Iterable[str]) -> None:
-        """Leave examinations out of the tables and the work list. Their reviews stay."""
+    def take_out(self, key: str, *, successor: Heading | None = None) -> Case:
+        """Leave an examination out of the tables and the work list. Its review stays.
+
+        successor: the ids that it has now. If they are another patient's, its finding is withdrawn
+        """
         with self.writing():
-            for key in keys:
-                self._commit(self.case(key).changed(is_listed=False))
+            case = self.case(key).changed(is_listed=False)
+            if successor and successor.patient_id != case.heading.patient_id:
+                case = changes.concluded(case.changed(moved_to=successor.patient_id))
+            return self._commit(case)
 
     def add_box(self, key: str, cells: dict[str, Any]) -> str:
         """Store a box that the detector missed, and return the detection id that names it.
@@ -118,7 +123,7 @@ class Result:
                 raise OutdatedError(
                     "This examination was changed in another window. Open it again."
                 )
-            # The signature is committed first, so that no saved work claims one in vain.
+            # The signature is committed first, so that no kill leaves signed work without it.
             signed = self._with_signature(before, work) if work.reading.signed else before
             case = changes.with_work(signed, work, answers, revision)
             if case.record != signed.record:
@@ -130,9 +135,9 @@ class Result:
         return revision
 
     def take(self, key: str, works: Sequence[Work]) -> Case:
-        """Record checked work from decisions files, as far as it is newer than what is held.
+        """Record checked work from decisions files, unless the result has later work.
 
-        Each reader's comes from the oldest on.
+        works: each reader's in order of time
         """
         with self.writing():
             before = case = self.case(key)

@@ -59,6 +59,6 @@ def _names(root: Path, file: Path, patients: Collection[str]) -> bool:
             return bool(
                 read_table(file, required=["patient_id"])["patient_id"].isin(patients).any()
             )
-    return file.suffix.lower() in _TEXTS and bool(
-        pattern.search(file.read_text("utf-8", "replace"))
-    )
+    text = file.read_text("utf-8", "replace") if file.suffix.lower() in _TEXTS else ""
+    # In a table, a comma before a digit ends the cell, and is no decimal mark.
+    return bool(pattern.search(text.replace(",", " ") if file.suffix.lower() == ".csv" else text))

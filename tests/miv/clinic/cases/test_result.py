@@ -206,6 +206,7 @@ def test_forget_erases_a_patient_and_nobody_else(made):
     write_arrival(made.folder, "k", Arrival(folder=f"/inbox/{P}", state="s", patient_id=P))
     counts = (made.folder / "counts.csv").read_text()
     edited = {"counts.csv": f"{counts}other,mine\n", "earlier-1/counts.csv": counts}
+    edited["earlier-1/polyps.csv"] = f"who,size\n{P},4\n"
     write_texts(made.folder, edited | {"notes.txt": f"Ring {P}.", "earlier-1/review.html": P})
     before = texts(made.folder)
     with pytest.raises(InputError, match="Did you mean 'patient-"):
@@ -215,9 +216,10 @@ def test_forget_erases_a_patient_and_nobody_else(made):
     assert texts(made.folder) == before | {INTAKE_LOCK: ""}
     assert forget_in_result(made.folder, [P], remove=True) == would
     after = texts(made.folder)
-    assert [name for name, text in after.items() if P in name + text] == ["notes.txt"]
-    assert [line for line in would.out_of_reach if "is yours" in line] == [
-        f"{made.folder / 'notes.txt'}, which is yours and seems to name them"
+    theirs = ["earlier-1/polyps.csv", "notes.txt"]
+    assert sorted(name for name, text in after.items() if P in name + text) == theirs
+    assert sorted(line for line in would.out_of_reach if "is yours" in line) == [
+        f"{made.folder / name}, which is yours and seems to name them" for name in theirs
     ]
     assert "mine" in after["earlier-2/counts.csv"]
     assert after["findings/pdf/002-patient-q.pdf"] == before["findings/pdf/002-patient-q.pdf"]
