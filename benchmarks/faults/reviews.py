@@ -28,10 +28,15 @@ class Step(NamedTuple):
     signs: bool = False
 
 
-# Two readers agree, and one then amends. Two others differ on the referral, and a third settles.
-_AGREED = [Step("A", 3), Step("B", 4), Step("A", 4, True), Step("B", 4, True), Step("A", 5)]
-_SETTLED = [Step("A", 4, True), Step("B", 12), Step("B", 12, True), Step("C", 7)]
-_PLANS = [[*_AGREED, Step("A", 5, True)], [*_SETTLED, Step("C", 8, True)]]
+def _reading(reader: str, *sizes: int) -> list[Step]:
+    """Return an answer for each size, and then the signature."""
+    return [*(Step(reader, size) for size in sizes), Step(reader, sizes[-1], signs=True)]
+
+
+_PLANS = [
+    [Step("B", 2), *_reading("A", 1, 3, 4), *_reading("B", 3, 4), *_reading("A", 2, 5)],  # Amended.
+    [*_reading("A", 3, 4), *_reading("B", 9, 12), *_reading("C", 7, 8)],  # Disputed, and settled.
+]
 
 
 @dataclass
@@ -123,7 +128,7 @@ def on_full_disk(server: Callable[[], object], disk: SmallDisk) -> str:
         with _serving(Victim(server, live)) as client:
             for readers in everyone:
                 readers.check_kept(client, live / "result")
-                while readers.done < len(readers.plan) - (0 if is_last else 2):
+                while readers.done < len(readers.plan) - (0 if is_last else 1):
                     refusals += _send_until_saved(client, readers, disk)
                 if not is_last:  # The kill comes with a signature unsaved, or half saved.
                     disk.fill(leaving=2**15)
@@ -136,10 +141,11 @@ def on_full_disk(server: Callable[[], object], disk: SmallDisk) -> str:
 def _send_until_saved(client: httpx.Client, readers: Readers, disk: SmallDisk) -> int:
     refusals = 0
     for _ in disk.ever_more_room():
-        if (reply := readers.send_next(client)).is_success:
+        reply = readers.send_next(client)
+        readers.check_kept(client, disk.folder / "result")
+        if reply.is_success:
             break
         assert (reply.status_code, "No space left" in reply.text) == (503, True), reply.text
-        readers.check_kept(client, disk.folder / "result")
         refusals += 1
     assert refusals
     return refusals
