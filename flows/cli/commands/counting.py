@@ -9,6 +9,7 @@ from typer import Argument, Option
 from flows.cli import options, terminal
 from flows.runtime.server.named import named_server
 from miv.clinic.findings.referral import ReferralRule
+from storage.wording import plural
 
 
 def identify(
@@ -128,7 +129,10 @@ def calibrate(
         exact_ids=exact_ids,
     )
     if len(figures):
-        terminal.say("On recordings of patients whom the new parts were not fitted to")
+        terminal.say(
+            f"On recordings made from the boxes of {plural(record.patients, 'patient')}, each "
+            "counted by parts that were fitted without them"
+        )
         terminal.show_table(figures)
     terminal.say("\n".join(record.adjusted))
     for lack in record.lacking:
