@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, linear
 
-_WIDTH = 128
+_WIDTH = 256
 _GRID = 8  # Finer layers are averaged down to this many places a side, so that many can be cached.
 
 
 class Adapter(nn.Module):
-    """Pools each layer by attention over its places, and maps the results to 128 channels."""
+    """Pools each layer by attention over its places, and maps the results to 256 channels."""
 
     layers: Tensor
     """The numbers of the layers that it reads."""

@@ -184,8 +184,8 @@ class AdapterSettings:
 
     pictures: int = 24_000
     """The most views that are encoded and kept in memory. Most of the time goes into these."""
-    steps: int = 1500
-    """Training steps, of 64 pairs each. Matching is checked ten times along the way."""
+    steps: int = 1000
+    """The most training steps, of 64 pairs each. Few frames get fewer: 25 passes over them."""
     rate: float = 3e-3
     """AdamW's highest learning rate."""
     temperature: float = 0.15

@@ -71,11 +71,11 @@ def _jobs(benchmark: Benchmark) -> Iterator[Job]:
 
     ours = [_LAYERS | {"name": "layers"}, _LAYERS | {"name": "adapter", "adapter": True}]
     share = benchmark.held_out_share
-    yield job(ours, ["mean", "dba_l1"], held_out_share=share)
+    yield job(ours, [], held_out_share=share)
     if benchmark.recordings:
         features = [_LAYERS | {"name": "adapter_recordings", "adapter": True}]
         recordings = str(benchmark.recordings)
-        yield job(features, ["mean", "dba_l1"], held_out_share=share, recordings=recordings)
+        yield job(features, [], held_out_share=share, recordings=recordings)
     if benchmark.turns:
         yield job([_LAYERS | {"name": "layers_turns", "turns": 5, "framing": "disc"}], [])
     yield job(

@@ -68,9 +68,8 @@ class Tables:
         yield _claim("the paper's SimCLR helps the paper's heads: AUC", gain)
         adapters = [name for name in ("adapter", "adapter_recordings") if name in sets]
         for features in adapters:
-            for head in ("dba_l1", "whitened"):
-                gain = self._auc(features, head) - self._auc("layers", head)
-                yield _claim(f"{features} beats its starting layers, with {head}: AUC", gain)
+            gain = self._auc(features, "whitened") - self._auc("layers", "whitened")
+            yield _claim(f"{features} beats its starting layers, with whitened: AUC", gain)
         ours = adapters[-1]
         if "layers_turns" in sets:
             gain = self._auc(ours, "whitened") - self._auc("layers_turns", "whitened")

@@ -29,6 +29,7 @@ from storage.frames.sources import Frame
 _VIEWS = ViewSettings(least_area=0.6, jitter=0.2, grey_chance=0)
 _FEWEST_VIEWS, _MOST_VIEWS = 2, 9
 _PAIRS, _DECAY = 64, 0.05
+_MOST_PASSES = 25  # With more, an adapter learns a few hundred frames by heart.
 _RUN = 8  # Pictures are sampled in runs of this many, so that most keep their neighbours.
 
 Activations = list[Tensor]
@@ -52,7 +53,7 @@ def train_adapter(
     """
     rng, backbone = np.random.default_rng(seed), _Backbone(start, device)
     checked, embeddings = backbone.plain(check.pictures)
-    pictures, clips = _sample(frames, settings.pictures // _FEWEST_VIEWS, rng)
+    pictures, clips, patients = _sample(frames, settings.pictures // _FEWEST_VIEWS, rng)
     views = min(settings.pictures // len(pictures), _MOST_VIEWS)
     _check_memory(checked, views * len(pictures), memory)
     cache = backbone.views(pictures, views, rng)
@@ -63,7 +64,7 @@ def train_adapter(
     adapter = Adapter({int(number): layer.shape[-1] for number, layer in layers})
     adapter.standardise([layer[:: math.ceil(len(layer) / 1024)] for layer in cache])
     adapter.to(device)
-    steps = settings.steps // ADAPTER_EPOCHS
+    steps = math.ceil(min(settings.steps, _MOST_PASSES * len(pictures) / _PAIRS) / ADAPTER_EPOCHS)
     optimiser = torch.optim.AdamW(adapter.parameters(), settings.rate, weight_decay=_DECAY)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, settings.rate, total_steps=steps * ADAPTER_EPOCHS, pct_start=0.15
@@ -72,13 +73,15 @@ def train_adapter(
     def embed(activations: Iterable[Tensor]) -> Tensor:
         return adapter([layer.to(device) for layer in activations])
 
-    def loss_of(activations: Iterable[Tensor]) -> Tensor:
-        return nt_xent(normalize(embed(activations), dim=1), settings.temperature)
+    def loss_of(activations: Iterable[Tensor], owners: Tensor | None = None) -> Tensor:
+        return nt_xent(normalize(embed(activations), dim=1), settings.temperature, owners)
 
     def step() -> float:
         rows = _draw_pairs(clips, views, rng)
+        # Two frames of one patient may show one polyp, so they are not pushed apart.
+        owners = patients[rows[: len(rows) // 2] % len(pictures)].to(device)
         optimiser.zero_grad()
-        (loss := loss_of(layer[rows] for layer in cache)).backward()
+        (loss := loss_of((layer[rows] for layer in cache), owners)).backward()
         optimiser.step()
         schedule.step()
         return loss.item()
@@ -159,13 +162,14 @@ class _Backbone:
 
 def _sample(
     frames: PretrainingFrames, most: int, rng: np.random.Generator
-) -> tuple[list[Frame], np.ndarray]:
-    """Return at most so many training pictures, in their order, and their clips."""
+) -> tuple[list[Frame], np.ndarray, Tensor]:
+    """Return at most so many training pictures, in their order, and their clips and patients."""
     count = len(frames.training)
     order = rng.random(math.ceil(count / _RUN)).repeat(_RUN)[:count].argsort(kind="stable")
     taken = np.sort(order[:most])
     clips = np.full(count, NO_CLIP) if frames.clips is None else frames.clips
-    return [frames.training[place] for place in taken], clips[taken]
+    patients = taken if frames.patients is None else frames.patients[taken]
+    return [frames.training[place] for place in taken], clips[taken], torch.from_numpy(patients)
 
 
 def _draw_pairs(clips: np.ndarray, views: int, rng: np.random.Generator) -> Tensor:

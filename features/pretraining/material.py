@@ -28,6 +28,8 @@ class PretrainingFrames:
     held_out: Sequence[Frame]
     clips: np.ndarray | None = None
     """The number of each training picture's clip, or NO_CLIP. A clip's frames are in order."""
+    patients: np.ndarray | None = None
+    """The number of each training picture's patient."""
 
 
 def partners(places: np.ndarray, clips: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -9,19 +9,21 @@ from torch.nn.functional import cross_entropy
 from features.settings import Optimiser, SimclrSettings
 
 
-def nt_xent(views: Tensor, temperature: float) -> Tensor:
+def nt_xent(views: Tensor, temperature: float, owners: Tensor | None = None) -> Tensor:
     """Return the NT-Xent contrastive loss, computed in float32.
 
     It is the mean over i of -log(exp(z_i · z_j / τ) / Σ_{k ≠ i} exp(z_i · z_k / τ)), where j is the
     other view of i's image.
 
     views: (2 × image, channel), of unit length: every image's first view, then every second view.
+    owners: (image,). If given, views with the same owner do not serve as each other's negatives.
     """
     with torch.autocast(views.device.type, enabled=False):
         similarity = views.float() @ views.float().T / temperature
         place = torch.arange(len(views), device=views.device)
-        others = similarity.masked_fill(place == place[:, None], -math.inf)
-        return cross_entropy(others, place.roll(len(views) // 2))
+        positive, own = place.roll(len(views) // 2), place if owners is None else owners.repeat(2)
+        left_out = (own == own[:, None]) & (place != positive[:, None])
+        return cross_entropy(similarity.masked_fill(left_out, -math.inf), positive)
 
 
 def make_optimiser(

@@ -51,7 +51,7 @@ _STUDY = {
     "exemplars": EXEMPLAR_GAPS,
     "counting": {"recordings": 600},
     "simclr": _PRETRAINING,
-    "adapter": {"pictures": 24_000, "steps": 1500, "rate": 3e-3, "temperature": 0.15},
+    "adapter": {"pictures": 24_000, "steps": 1000, "rate": 3e-3, "temperature": 0.15},
     "exact_ids": False,
 }
 _SIMCLR = {

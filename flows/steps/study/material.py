@@ -23,10 +23,13 @@ def material_of(frames: pd.DataFrame, view: View) -> PretrainingFrames:
     training, held_out = frames[~frames["held_out"]], frames[frames["held_out"]]
     crops = [picture for picture in pictures_of(training, view).values() if picture.box]
     clips = np.append(training["clip"].to_numpy(int), np.full(len(crops), NO_CLIP))
+    owners = dict(zip(training["frame_hash"], pd.factorize(training["patient_id"])[0], strict=True))
+    pictures = frames_of(training) + crops
     return PretrainingFrames(
-        frames_of(training) + crops,
+        pictures,
         frames_of(held_out),
         clips if (clips != NO_CLIP).any() else None,
+        np.array([owners[picture.frame_hash] for picture in pictures]),
     )
 
 

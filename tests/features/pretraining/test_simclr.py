@@ -41,6 +41,12 @@ def test_nt_xent_matches_the_formula_term_by_term():
         assert nt_xent(torch.tensor(z), 0.5).item() == pytest.approx(np.mean(terms), abs=1e-6)
 
 
+def test_views_of_one_owner_are_no_negatives():
+    z = torch.eye(3).repeat(2, 1)
+    losses = [nt_xent(z, 1, torch.tensor(owners)).item() for owners in ([0, 1, 2], [0, 0, 0])]
+    assert losses == pytest.approx([math.log(1 + 4 / math.e), 0])
+
+
 @pytest.mark.parametrize(("kind", "peak"), [("lars", 0.3 * 64 / 256), ("adamw", 3e-4)])
 def test_the_schedule_has_the_methods_corners(kind, peak):
     optimiser = make_optimiser(nn.Linear(2, 2), kind, SimclrSettings())
