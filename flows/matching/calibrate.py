@@ -1,6 +1,7 @@
 """`miv calibrate`: write a copy of a matcher that is adjusted to a new site, where that helps."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +20,8 @@ from miv.clinic.counting.fitting.examples import Examples
 from miv.clinic.counting.threads import one_thread
 from miv.settings import ENOUGH_PATIENTS
 from storage.errors import InputError
-from storage.files.s3 import place_of
+from storage.frames.sources import FrameReader
+from storage.tables.columns import frames_of
 from storage.wording import plural
 from storage.workspace.matchers import short_hashes, write_matcher
 from storage.workspace.outputs import check_output, replacing_output
@@ -90,11 +92,20 @@ def _examples(frames: pd.DataFrame, parts: MatcherParts) -> tuple[Examples, bool
     examples = examples_of(frames.assign(patient_id=frames[EXAMINATION]), parts.embed_all(frames))
     persons = frames.drop_duplicates(EXAMINATION)["patient_id"]
     examples = replace(examples, person=pd.factorize(persons)[0])
-    at_hand = [path for path in frames["path"].unique() if place_of(path, of="frame").exists()]
-    readable = frames["polyp_id"].where(frames["path"].isin(at_hand), "")
-    if parts.spec.view == "frame" or (readable == "").all():
+    if parts.spec.view == "frame" or (readable := _readable_polyps(frames)).eq("").all():
         return examples, False
     return with_mucosa(examples, frames.assign(polyp_id=readable), parts.embed), True
+
+
+def _readable_polyps(frames: pd.DataFrame) -> pd.Series:
+    """Return `polyp_id`, emptied where the file is gone or is now another examination's."""
+    readable = pd.Series("", frames.index)
+    with FrameReader() as reader:
+        for _, rows in frames[frames["polyp_id"] != ""].groupby([EXAMINATION, "path"]):
+            with suppress(InputError):
+                reader.loader(frames_of(rows.head(1))[0])()
+                readable[rows.index] = rows["polyp_id"]
+    return readable
 
 
 def _adjusted(done: choice.Calibration, examples: Examples) -> list[str]:

@@ -12,7 +12,7 @@ from miv.clinic.cases.changes import kept_pictures
 from miv.clinic.cases.publishing import result_id
 from miv.clinic.findings.agreement import Agreement
 from miv.clinic.findings.finding import describe_finding
-from miv.clinic.findings.forms import FINDINGS, NO_PICTURE, PLACES, Forms, finding_forms
+from miv.clinic.findings.forms import FINDINGS, LACK_WARNINGS, PLACES, Forms, Lack, finding_forms
 from miv.clinic.findings.outcomes import Outcome
 from miv.clinic.findings.printed.page import with_pictures_of
 from miv.clinic.findings.readings import Work
@@ -76,16 +76,16 @@ def write_reviewed(
         return list(_amended(folder, judged, before)), lacks
 
 
-def lacking(lacks: Iterable[tuple[Case, Sequence[str]]]) -> list[str]:
+def lacking(lacks: Iterable[tuple[Case, Sequence[Lack]]]) -> list[str]:
     """Word the `Forms.lacks` of several findings, each warning once."""
-    having: dict[str, list[object]] = {}
-    for case, remarks in lacks:
-        for remark in remarks:
-            having.setdefault(remark, []).append(case.heading)
-    return [remark.format(examinations(headings)) for remark, headings in having.items()]
+    having: dict[Lack, list[object]] = {}
+    for case, own in lacks:
+        for lack in own:
+            having.setdefault(lack, []).append(case.heading)
+    return [LACK_WARNINGS[lack].format(examinations(named)) for lack, named in having.items()]
 
 
-def _write_finding(draft: Path, judged: Judged, earlier: Path | None) -> list[str]:
+def _write_finding(draft: Path, judged: Judged, earlier: Path | None) -> list[Lack]:
     """Write a finding, and return what it lacks.
 
     It is the version that the result has issued on these signatures, if there is one. If frames
@@ -93,7 +93,7 @@ def _write_finding(draft: Path, judged: Judged, earlier: Path | None) -> list[st
     """
     case, outcome = judged.case, judged.outcome
     issued = [version for version in case.record.versions if version.key == outcome.key]
-    if issued and not (earlier and NO_PICTURE in issued[-1].lacks):
+    if issued and not (earlier and "pictures" in issued[-1].lacks):
         files = {suffix: case.blobs.get(name) for suffix, name in issued[-1].files.items()}
         forms = Forms(files, list(issued[-1].lacks))
     else:

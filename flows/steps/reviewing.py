@@ -83,7 +83,7 @@ def _record(result: Result, decisions: Decisions) -> list[Case]:
     """Store the work. Return all cases as they are then."""
     given = decisions.in_order()
     for case in decisions.cases:
-        if given.get(case.key) or (case.finding and case.finding.lacks):
+        if given.get(case.key) or (case.finding and case.finding.may_improve):
             result.take(case.key, given.get(case.key, ()))
     result.publish()
     return result.cases()
@@ -119,7 +119,7 @@ def _notices(judged: Sequence[Judged], page: str) -> Iterator[str]:
 
 
 def _unused(cases: Sequence[Case], decisions: Decisions) -> Iterator[str]:
-    """Say which work in the files gives no finding, however it was signed."""
+    """Warn of work in the files that is on other boxes, or on no examination of the result."""
 
     def is_outdated(case: Case) -> bool:
         groups = (work.reading.groups_id for work in decisions.works.get(case.key, ()))

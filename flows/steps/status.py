@@ -61,7 +61,9 @@ class Status:
             self._add_examinations(folder)
         with suppress(PermissionError):  # Only a writer can try the lock.
             if is_locked(folder / INTAKE_LOCK):
-                self.sections.setdefault("Running", []).append(f"an intake or identify into {folder}")
+                self.sections.setdefault("Running", []).append(
+                    f"an intake or identify into {folder}"
+                )
 
     def _add_examinations(self, folder: Path) -> None:
         # `Result.open` would take the lock, and write.

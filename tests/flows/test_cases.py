@@ -188,12 +188,18 @@ def test_calibrate_needs_signed_examinations_and_none_of_their_frames(
     miv, identify, rows, released, tmp_path, monkeypatch
 ):
     frames = shutil.copytree(released / "detections/frames", tmp_path / "frames")
-    identify(rows.assign(path=[str(frames / Path(path).name) for path in rows["path"]]))
-    matcher, out = released / "workspace/studies/trained/matcher", tmp_path / "out"
+    rows = rows.assign(path=[str(frames / Path(path).name) for path in rows["path"]])
+    identify(rows.assign(x_min=2, y_min=2, x_max=12, y_max=12), matcher="whitened")
+    matcher, out = released / "workspace/studies/whitened/matcher", tmp_path / "out"
     calibrate = ("calibrate", out, "--matcher", matcher, "--out", tmp_path / "matcher")
     assert "no signed examination" in miv(*calibrate, status=2)
-    miv("apply-review", sign_patients(out, 2, tmp_path), "--result", out)
+    decisions = json.loads((file := sign_patients(out, 2, tmp_path)).read_text())
+    decisions["patients"][0]["dismissed"] = decisions["patients"][0]["polyps"].pop()["parts"]
+    file.write_text(json.dumps(decisions))
+    miv("apply-review", file, "--result", out)
     shutil.rmtree(frames)
+    frames.mkdir()
+    shutil.copy(next(released.glob("cohort/frames/*")), rows["path"][0])  # Its place is used again.
     monkeypatch.setattr(Encoder, "encode", None)
     assert "Kept the matcher as it was" in miv(*calibrate)
     assert [case.state for case in Result.open(out).cases()] == ["signed"] * 2

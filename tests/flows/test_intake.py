@@ -240,7 +240,11 @@ def test_a_mistyped_id_is_corrected_and_a_forgotten_patient_stays_out(clinic):
     write_files(folder, {"exam.yaml": "patient_id: 007"})
     assert "is now that of patient 007" in clinic.run()
     assert clinic.table("counts")["patient_id"].tolist() == ["007"]
-    clinic.miv("forget", "007", "070", "--result", clinic.out, "--yes")
+    other = clinic.arrive("7")
+    assert "'007', '7' look alike" in clinic.run(status=2)
+    clinic.miv("forget", "007", "--result", clinic.out, "--yes")
+    assert not clinic.failed
+    shutil.rmtree(other)
     os.utime(folder.rename(clinic.inbox / "old") / "front.avi")
     assert "its patient was forgotten. Remove the folder" in clinic.run()
     assert not clinic.cases

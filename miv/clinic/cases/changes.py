@@ -134,10 +134,10 @@ def kept_pictures(case: Case) -> dict[str, Picture]:
 
 
 def _with_finding(case: Case, outcome: Outcome) -> Case:
-    """Issue a new version, unless the last one says the same, and a new one would lack as much."""
+    """Issue a new version if the signatures have changed, or if it lacks less than the last."""
     versions, put = case.record.versions, case.blobs.put
     same = versions[-1] if versions and versions[-1].key == outcome.key else None
-    if same and not same.lacks:
+    if same and not same.may_improve:
         return case
     number = len(versions) + 1
     finding = describe_finding(outcome, case.record.report_id, number, kept_pictures(case))

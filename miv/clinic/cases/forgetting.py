@@ -75,6 +75,10 @@ class Erasure:
                 # A folder with no record is a killed run's, and may be theirs.
                 if case in theirs or not (case / CASE).exists():
                     shutil.rmtree(case.rename(scratch / case.name))
+            for key, arrival in read_arrivals(folder).items():
+                # Another folder's failure may name them. The next intake tries that folder again.
+                if key not in self.arrivals and theirs & {Path(r).parent for r in arrival.rivals}:
+                    write_arrival(folder, key, None)
             for key, arrival in self.arrivals.items():
                 write_arrival(folder, key, arrival.forgotten())
         self.result.publish()

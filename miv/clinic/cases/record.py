@@ -9,6 +9,7 @@ from pydantic import Field
 
 from miv.clinic.cases.proposals import Doubts, Terms
 from miv.clinic.cases.recordings import NamedRecording
+from miv.clinic.findings.forms import Lack
 from miv.clinic.findings.readings import Record
 from storage.tables.examinations import Heading
 
@@ -32,7 +33,7 @@ class StoredProposal(Record):
 
 
 class Sitting(Record):
-    """Where a reader stands on one set of boxes. Their answers are in the file `work_file`."""
+    """One reader's progress on one set of boxes. Their answers are in `Case.work_file`."""
 
     who: str
     reader: str
@@ -65,7 +66,13 @@ class Version(Record):
     files: dict[str, str]
     """The page, the PDF and the bundle, by their suffixes."""
     pictures: str
-    lacks: tuple[str, ...]
+    """The file of its pictures, which later versions use if the frames are gone."""
+    lacks: tuple[Lack, ...]
+
+    @property
+    def may_improve(self) -> bool:
+        """Whether it lacks something that could turn up with no change to the examination."""
+        return bool({"pictures", "font"}.intersection(self.lacks))
 
 
 class CaseRecord(Record):

@@ -1,6 +1,6 @@
 """A finding in its three forms: a page, a PDF and a FHIR bundle."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from miv.clinic.findings.fhir import exam_day, finding_bundle
 from miv.clinic.findings.finding import Finding
@@ -10,26 +10,23 @@ FINDINGS = "findings"
 PLACES = {".html": FINDINGS, ".pdf": f"{FINDINGS}/pdf", ".json": f"{FINDINGS}/fhir"}
 """The folder of each form, by its suffix."""
 
-NO_PICTURE = (
-    "The findings of {} lack pictures, since frames could not be read. Put the frames back, and "
-    "run `miv apply-review --result` with this result."
-)
-_NO_FONT = (
-    "No font on this machine has all the characters in the findings of {}, so the PDFs give their "
-    "Unicode numbers. Install a font that has them, such as Noto Sans CJK, and run "
-    "`miv apply-review --result` with this result."
-)
-_NO_DATE = (
-    "The FHIR bundles of {} have no date of examination. Write exam_date with the year first, as "
-    "2026-03-31, and count again. The signatures still apply."
-)
+Lack = Literal["pictures", "font", "date"]
+LACK_WARNINGS: dict[Lack, str] = {
+    "pictures": "The findings of {} lack pictures, since frames could not be read. Put the frames "
+    "back, and run `miv apply-review --result` with this result.",
+    "font": "No font on this machine has all the characters in the findings of {}, so the PDFs "
+    "give their Unicode numbers. Install a font that has them, such as Noto Sans CJK, and run "
+    "`miv apply-review --result` with this result.",
+    "date": "The FHIR bundles of {} have no date of examination. Write exam_date with the year "
+    "first, as 2026-03-31, and count again. The signatures still apply.",
+}
+"""`{}` stands for the examinations."""
 
 
 class Forms(NamedTuple):
     files: dict[str, bytes]
     """By their suffixes."""
-    lacks: list[str]
-    """Warnings of what they lack, with `{}` in place of the examinations."""
+    lacks: list[Lack]
 
 
 def finding_forms(finding: Finding) -> Forms:
@@ -42,9 +39,9 @@ def finding_forms(finding: Finding) -> Forms:
         ".pdf": pdf.content,
         ".json": finding_bundle(finding, pdf.content),
     }
-    lacks = {
-        NO_PICTURE: not all(still.picture.uri for still in finding.stills),
-        _NO_FONT: pdf.spelled,
-        _NO_DATE: finding.exam_date != exam_day(finding),
+    lacks: dict[Lack, object] = {
+        "pictures": not all(still.picture.uri for still in finding.stills),
+        "font": pdf.spelled,
+        "date": finding.exam_date != exam_day(finding),
     }
-    return Forms(files, [remark for remark, applies in lacks.items() if applies])
+    return Forms(files, [lack for lack, applies in lacks.items() if applies])

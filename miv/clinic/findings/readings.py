@@ -21,6 +21,14 @@ Moment = Annotated[str, AfterValidator(_check_moment)]
 """An ISO 8601 time on the reader's clock, with its offset from UTC."""
 
 
+def _whole_characters(text: str) -> str:
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+Typed = Annotated[str, AfterValidator(_whole_characters)]
+"""A reader's text. A browser can leave half of an emoji in it, which no file can hold."""
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -47,18 +55,18 @@ class BestFrame(Record):
 class Polyp(Record):
     """A group, with the reader's entries. An entry that is not known is an empty text.
 
-    To add an entry, add a field with a title here. The review page then asks for it and suggests
-    its examples, an input column of that name fills it in, and `polyps.csv` has it, as do the
-    finding's page, PDF and bundle.
+    To add an entry, add a `Typed` field with a title here. The review page then asks for it and
+    suggests its examples, an input column of that name fills it in, and `polyps.csv` has it, as do
+    the finding's page, PDF and bundle.
     """
 
     parts: tuple[Part, ...] = Field(min_length=1)
     best: BestFrame
-    size_mm: str = Field("", title="Size, mm")
-    morphology: str = Field(
+    size_mm: Typed = Field("", title="Size, mm")
+    morphology: Typed = Field(
         "", title="Morphology", examples=["pedunculated", "sessile", "flat", "depressed", "mass"]
     )
-    segment: str = Field(
+    segment: Typed = Field(
         "",
         title="Segment",
         examples=[
@@ -66,7 +74,7 @@ class Polyp(Record):
             *("descending", "sigmoid", "rectum"),
         ],
     )
-    note: str = Field("", title="Note")
+    note: Typed = Field("", title="Note")
 
 
 ENTRIES = {name: field for name, field in Polyp.model_fields.items() if field.title}
@@ -105,7 +113,7 @@ class Reading(Record):
 class Work(Record):
     """One reader's work on one examination. If the reading is signed, it is a signature."""
 
-    reader: str
+    reader: Typed
     """Empty if the name was not recorded."""
     reading: Reading
     settles: tuple[str, ...] = ()

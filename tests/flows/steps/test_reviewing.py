@@ -288,6 +288,12 @@ def test_a_mistyped_name_that_is_a_colleagues_leaves_their_signatures_alone(made
     assert recorded(made, "reader") == [["Lee; Leo"]] * 2
 
 
+def test_half_an_emoji_does_not_cost_a_signature(made):
+    made.apply(made.decisions("A\ud83d", made.reading("q", note="\U0001f44d \ud83d")))
+    assert recorded(made, "reader") == [["A\ufffd"]]
+    assert made.table("polyps")["note"].tolist() == ["\U0001f44d \ufffd"]
+
+
 def test_the_releases_reviewed_result_is_added_to_and_another_results_is_refused(made, make):
     made.out.mkdir()
     released = json.loads(first_format(made, q=[["a"]]).read_text()) | {"kind": "reviewed result"}
