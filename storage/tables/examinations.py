@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date
 
 import pandas as pd
 
@@ -14,6 +15,8 @@ from storage.tables.listing import line_of
 from storage.wording import some
 
 _STATED = ("exam_date", "accession")
+_YEAR_FIRST = re.compile(r"(20\d\d|19\d\d)(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d))(?:[ T].*)?")
+_ROUNDED = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Heading:
 
     def contradicts(self, other: "Heading") -> bool:
         """Whether both give a date or an accession number, and not the same."""
-        pairs = (self.exam_date[:10], other.exam_date[:10]), (self.accession, other.accession)
+        pairs = (_day(self.exam_date), _day(other.exam_date)), (self.accession, other.accession)
         return any(a and b and a != b for a, b in pairs)
 
 
@@ -50,6 +53,11 @@ def examination_problems(source: Place, listed: pd.DataFrame) -> Iterator[str]:
             yield (
                 f"{source}, line {line_of(rows.index[0])}: exam_id is empty, though these rows "
                 f"may be of patient {patient}'s examination that has one. Fill it in."
+            )
+        for rounded in filter(_ROUNDED.fullmatch, _stated(rows, "accession")):
+            yield (
+                f"{source}: patient {Heading(patient, exam)} has the accession {rounded}, which a "
+                "spreadsheet has rounded. Format the column as text, and type it again."
             )
         for column in _STATED:
             if len(values := _stated(rows, column)) > 1:
@@ -88,8 +96,8 @@ def _stated(rows: pd.DataFrame, column: str) -> list[str]:
 
 
 def _day(text: str) -> str:
-    """Drop the time from an ISO date. Any other text stays: 03/04/2026 could be either month."""
-    try:
-        return datetime.fromisoformat(text).date().isoformat() if text[4:5] == "-" else text
-    except ValueError:
-        return text
+    """Write a date that has its year first as 2026-03-04. 03/04/2026 is ambiguous, and stays."""
+    if found := _YEAR_FIRST.fullmatch(text):
+        with suppress(ValueError):
+            return date(*(int(part) for part in found.groups() if part)).isoformat()
+    return text

@@ -16,7 +16,7 @@ _BATCH = 20  # Publishing takes longer than counting from stored embeddings does
 
 
 class Counting:
-    """A result, and the loaded matcher of its routine."""
+    """Counts examinations into a result, with the matcher and settings of its `Routine`."""
 
     def __init__(self, result: Result, routine: Routine, device: str) -> None:
         self.result, self.routine = result, routine

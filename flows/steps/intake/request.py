@@ -14,7 +14,7 @@ from storage.importers.inbox.exam_file import read_defaults
 from storage.workspace.matchers import MatcherFiles
 
 SETTLE = 5.0
-"""Seconds. A person waits so long for a folder that they have just copied."""
+"""The seconds for which a folder must stay unchanged. It is short, since someone may wait."""
 BUILT_IN_NAME = "built-in"
 
 
@@ -76,7 +76,7 @@ class IntakeRequest:
         )
 
     def as_before(self) -> "IntakeRequest":
-        """Return it without what a result remembers."""
+        """Return it with the matcher, share and rule left as the result remembers them."""
         return replace(
             self, matcher=None, hidden_share=None, referral_size=None, referral_polyps=None
         )

@@ -80,7 +80,7 @@ class _Run:
     _counting: "Counting | None" = None
 
     def ready_at(self, due: Due) -> float:
-        """Return when it has been still for long enough. The inbox's clock may be ahead of ours."""
+        """Return the time at which a folder has settled. The inbox's clock may be ahead of ours."""
         contents = due.contents
         seen = self._seen.setdefault(
             (contents.folder, contents.stamp, contents.changed), time.time()

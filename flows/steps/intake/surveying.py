@@ -18,7 +18,7 @@ from storage.workspace.outputs import RECORD
 
 STALLED = 3600
 """Seconds after which a file with a temporary name is taken for a copy that has stopped."""
-_LATEST = 20  # Every label file is looked at in so many folders. In all, it would take minutes.
+_LATEST = 20  # Only the newest folders have every label file checked. All would take minutes.
 
 
 class Due(NamedTuple):

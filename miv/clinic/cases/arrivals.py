@@ -49,7 +49,7 @@ class Arrival(Record):
         return not self.folder
 
     def forgotten(self) -> "Arrival":
-        """Return what stays of it once its patient is forgotten."""
+        """Return it with no ids or path. The hash that stays lets `intake` pass the folder over."""
         return Arrival(folder="", state=self.state)
 
 
@@ -64,7 +64,7 @@ class Receipt(Record):
 
 
 class Routine(Record):
-    """What `intake` counts with, until it is told otherwise."""
+    """The matcher and settings that `intake` remembers for its later runs."""
 
     matcher: str = ""
     """Its folder, or nothing for the built-in one."""

@@ -85,7 +85,7 @@ class Case:
 
     @property
     def sittings(self) -> list[Sitting]:
-        """Those on the present boxes, with the most recent last."""
+        """The readers' sittings on the present boxes, with the most recent last."""
         return [one for one in self.record.sittings if self.is_present(one.groups_id)]
 
     @property
@@ -123,7 +123,7 @@ class Case:
 
     @property
     def state(self) -> State:
-        """How far all readers together have got."""
+        """Its state on the work list, over all readers."""
         if self.record.dispute or self.finding:
             return "disputed" if self.record.dispute else "signed"
         return "begun" if any(one.is_changed for one in self.sittings) else "new"
@@ -160,16 +160,16 @@ class Case:
         return [*self.signatures(), *(work for work in begun if not work.reading.signed)]
 
     def counting(self, works: Sequence[Work]) -> list[Work]:
-        """Return those of the works that are signatures and count, as they were given."""
+        """Return the signatures among these works that count for the present boxes."""
         return counting_signatures([w for w in works if self.is_present(w.reading.groups_id)])
 
     def outcome(self, works: Sequence[Work] | None = None) -> Outcome:
-        """Return what these works amount to, or else the result's own signatures."""
+        """Return the outcome of these works, by default of the stored signatures."""
         works = self.signatures() if works is None else works
         return decide([w for w in works if self.is_present(w.reading.groups_id)], self.examination)
 
     def sitting(self, reader: str, settles: Sequence[str] = ()) -> Sitting | None:
-        """Return where a reader stands: in their own review, or in settling this dispute."""
+        """Return a reader's own review, or with `settles` their settlement of that dispute."""
         wanted = (identity(reader), tuple(settles))
         return next((one for one in self.sittings if (one.who, one.settles) == wanted), None)
 

@@ -141,6 +141,7 @@ class Decisions:
     def _place(
         self, patient: str, exam: str, groups_id: str, made_for: object
     ) -> tuple[Case, str] | None:
+        """Return a reading's case and `groups_id`, if just one fits. `made_for` is a result_id."""
         places = [
             (case, name)
             for case in self.cases

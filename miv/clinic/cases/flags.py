@@ -57,7 +57,7 @@ class Flags:
 
     @cached_property
     def numbers(self) -> np.ndarray:
-        """Each row's number among the boxes, which is the same wherever `id` is."""
+        """A number for each row's box. It does not depend on the order of the table."""
         return np.argsort(self._marks.index.to_numpy())
 
 

@@ -12,7 +12,7 @@ from storage.files.identity import fingerprint
 
 
 class Terms(Record):
-    """What an examination was counted with. A reader signs on these."""
+    """The matcher and the referral rule that an examination was counted with."""
 
     matcher: str
     """Its checksum."""
@@ -52,7 +52,7 @@ class Proposal:
         return self.boxes.groupby("group_id")["p_polyp"].first()
 
     def shape(self, flags: Flags) -> str:
-        """Return a hash of all that could make a reader want these groups in place of others."""
+        """Return a hash of the groups, which of them are likely polyps, and the referral rule."""
         groups = self.boxes[["detection_id", "group_id"]].to_csv()
         rule = (float(self.terms.rule.size_mm), self.terms.rule.polyps)
         return fingerprint(flags.id, groups, (self.p_polyp >= LIKELY).tolist(), rule)

@@ -35,7 +35,7 @@ def is_page(name: str) -> bool:
 
 
 def result_id(cases: Sequence[Case]) -> str:
-    """Return a hash of the groups in force. It stands in for a reading's `groups_id`."""
+    """Return a hash of all groups in force. A reading with no `groups_id` is placed by it."""
     return fingerprint(sorted(case.groups_id for case in cases if case.record.is_listed))
 
 
@@ -90,7 +90,7 @@ def publish(
 
 
 def _has_tables(folder: Path, stamp: str) -> bool:
-    """Whether the tables were made from these rows. A result being migrated keeps its own."""
+    """Whether the published tables are up to date. Those of a result in migration are."""
     with suppress(InputError):
         record = read_record("result", folder / RECORD)
         return is_earlier_result(record) or record.get("tables") == stamp

@@ -96,7 +96,7 @@ def counting_signatures(works: Sequence[Work]) -> list[Work]:
 
 
 def _shared_reading(own: Examination, readings: Sequence[Reading]) -> Reading | None:
-    """Return the reading that all readers stand behind, or None if they differ.
+    """Combine the readings into one, or return None if the readers differ.
 
     They differ if their groups or their referrals do. Other entries are combined.
     """
