@@ -157,9 +157,3 @@ def firefox(tmp_path_factory):
 def reader(page, tmp_path):
     """A reader at a review page in Chromium."""
     return Reader(page, tmp_path)
-
-
-@pytest.fixture(params=["page", "firefox"], ids=["chromium", "firefox"])
-def any_reader(request, tmp_path):
-    """A reader at a review page, in each browser in turn."""
-    return Reader(request.getfixturevalue(request.param), tmp_path)

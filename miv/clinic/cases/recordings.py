@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import pandas as pd
@@ -69,6 +70,7 @@ def _named(rows: pd.DataFrame, listed: pd.DataFrame, folder: Place | None) -> li
     return [(camera, path) for camera, path in dict.fromkeys(found) if path]
 
 
+@lru_cache(256)
 def _absolute(cell: str, folder: Place | None) -> str:
     if not (cell and folder):
         return ""

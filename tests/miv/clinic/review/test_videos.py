@@ -14,6 +14,7 @@ from miv.clinic.findings.referral import ReferralRule
 from miv.simulation.generated.recordings import write_recordings
 from storage.tables.frame_table import read_cohort, read_detections
 from tests.flows.desk.serving import serving
+from tests.reader import Reader
 
 
 def table(path):
@@ -66,10 +67,10 @@ def figures(reader):
     return reader.count, sizes, times, reader.text("#referral").split()[-1]
 
 
-def test_boxes_in_videos_go_through_two_readers_to_findings_with_the_pages_figures(
-    any_reader, result, tmp_path, request
+def test_in_firefox_boxes_in_videos_go_through_readers_to_findings_with_the_pages_figures(
+    firefox, result, tmp_path
 ):
-    reader, out, files = any_reader, tmp_path / "out", []
+    reader, out, files = Reader(firefox, tmp_path), tmp_path / "out", []
 
     def printed(name="001-new-01.html"):
         return figures(reader.open(out / "findings" / name, name=None))
@@ -102,10 +103,9 @@ def test_boxes_in_videos_go_through_two_readers_to_findings_with_the_pages_figur
     columns = [polyps[column].tolist() for column in ("size_mm", "first_time")]
     assert (int(finding["polyps"]), *columns, finding["referral"]) == on_page
 
-    if request.node.callspec.id == "firefox":  # tests/flows/desk serves the page to Chromium.
-        with serving(shutil.copytree(result, tmp_path / "served")) as address:
-            reader.open(address, "Reader D").choose("new-02").press("r ArrowRight a Escape")
-            assert (reader.sign().count, len(reader.all(".row img"))) == (1, 1)
+    with serving(shutil.copytree(result, tmp_path / "served")) as address:
+        reader.open(address, "Reader D").choose("new-02").press("r ArrowRight a Escape")
+        assert (reader.sign().count, len(reader.all(".row img"))) == (1, 1)
 
 
 def test_the_cohort_from_videos_has_the_same_pictures_boxes_and_times(reader, result, tmp_path):
