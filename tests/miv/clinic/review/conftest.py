@@ -1,9 +1,12 @@
+import shutil
 import tarfile
 from pathlib import Path
 
 import pytest
 
-from tests.miv.clinic.review.made import draw_frames, make_result
+from miv.clinic.cases.result import Result
+from storage.files.identity import fingerprint
+from tests.miv.clinic.review.made import Made, draw_frames, make_result
 
 RELEASED = Path(__file__).parents[3] / "formats" / "version-1.tar.xz"
 
@@ -22,6 +25,16 @@ def frame_files(tmp_path_factory):
 
 
 @pytest.fixture
-def make(frame_files, tmp_path):
-    """Write a result and its page. See `make_result`."""
-    return lambda groups, **more: make_result(tmp_path / "result", frame_files, groups, **more)
+def make(frame_files, tmp_path, tmp_path_factory):
+    """Write a result and its page. See `make_result`. One that was made before is copied."""
+
+    def made(groups, **more):
+        folder = tmp_path / "result"
+        model = tmp_path_factory.getbasetemp() / f"made-{fingerprint(repr((groups, more)))}"
+        if folder.exists():
+            return make_result(folder, frame_files, groups, **more)
+        if not model.exists():
+            make_result(model, frame_files, groups, **more)
+        return Made(shutil.copytree(model, folder), Result(folder))
+
+    return made
