@@ -24,6 +24,7 @@ PROMISED = {
     "flows.train:train.fn": STAGE,
     "flows.aggregate:aggregate.fn": "workspace name",
     "flows.identify:identify.fn": "detections matcher out hidden_share device skip_unreadable",
+    "flows.intake:intake.fn": "inbox out matcher",
     "flows.refresh:refresh.fn": "workspace retrain",
 }
 
