@@ -65,9 +65,29 @@ def calibrate(
     moved = moved if examples.is_guessed else moved.with_likeness().with_thresholds()
     before, new = start.scores(share), moved.scores(share)
     kept = before if believing is start else believing.scores(share)
-    if _is_better(new, kept, _LIKENESS, share):
+    chosen = choose(before, kept, new, share)
+    if chosen is new:
         return Calibration(moved.grouper, True, believing is not start, before, new)
-    return Calibration(believing.with_limit().grouper, False, believing is not start, before, kept)
+    fit = start if chosen is before else believing
+    return Calibration(fit.with_limit().grouper, False, fit is not start, before, chosen)
+
+
+def choose(before: Scores, believing: Scores, moved: Scores, share: float) -> Scores:
+    """Pick among the old grouper, the one with a better `p_polyp`, and that with new merging too.
+
+    Likely polyps are merged more readily, so a better `p_polyp` can hide more of them. No choice
+    may hide more than both the old grouper and the allowed `share`.
+    """
+    most = max(_harm(before, _LIKENESS), share)
+    is_safe, is_moved_safe = (_harm(own, _LIKENESS) <= most for own in (believing, moved))
+    if is_moved_safe and (not is_safe or _is_better(moved, believing, _LIKENESS, share)):
+        return moved
+    return believing if is_safe else before
+
+
+def _harm(scores: Scores, part: tuple[str, str, str]) -> float:
+    harm, whole, _ = part
+    return float(scores.tallies[harm].sum() / max(scores.tallies[whole].sum(), 1e-9))
 
 
 def _with_better_belief(fit: CrossFit, share: float, *, has_crops: bool) -> CrossFit:
@@ -85,10 +105,8 @@ def _is_better(new: Scores, old: Scores, part: tuple[str, str, str], allowed: fl
 
     Where the old one's harm exceeds the `allowed` share, less harm is enough.
     """
-    harm, whole, nuisance = part
-    now, before = (
-        own.tallies[harm].sum() / max(own.tallies[whole].sum(), 1e-9) for own in (new, old)
-    )
+    harm, _, nuisance = part
+    now, before = _harm(new, part), _harm(old, part)
     gains = old.tallies - new.tallies
 
     def is_sure(gain: np.ndarray) -> bool:

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from miv.clinic.counting.fitting.choice import calibrate, fit_grouper
+from miv.clinic.counting.fitting.choice import calibrate, choose, fit_grouper
+from miv.clinic.counting.fitting.figures import Scores
 from miv.clinic.counting.rule import Threshold
 from tests.miv.clinic.counting.world import POLYP, SHARE, WIDTH, World, counted, figures, world
 
@@ -71,6 +73,18 @@ def test_false_alarms_that_look_otherwise_are_learned_from_dismissed_boxes(fit):
         figures(own, site(6).as_boxes())["count_error"] for own in (fit.grouper, done.grouper)
     )
     assert after <= 0.5 < before
+
+
+@pytest.mark.parametrize(
+    ("hidden", "chosen"),
+    [((0.1, 0.2, 0.2), 0), ((0.1, 0.3, 0.2), 0), ((0.0, 0.01, 0.01), 1), ((0.1, 0.2, 0.1), 2)],
+)
+def test_a_better_p_polyp_is_not_taken_if_it_hides_more_polyps(hidden, chosen):
+    each = [
+        Scores(pd.DataFrame({"hidden": share, "hideable": 1, "extra": 0}, range(6)), 1)
+        for share in hidden
+    ]
+    assert choose(*each, SHARE) is each[chosen]
 
 
 def test_a_study_with_a_few_false_boxes_keeps_the_belief_that_it_started_from(fit):
