@@ -106,7 +106,7 @@ def test_a_reader_gets_nothing_of_anothers_work_and_cannot_settle_their_own_disp
     client.post("/api/readers/rename", json=renaming | {"corrected": "D"})
     assert made.case("patient-x").finding.row[0] == "D; B; C"
     assert client.get(f"{path}?reader=C").json()["reading"]["signed"]
-    made.result.take_out([made.case("patient-x").key])
+    made.result.take_out(made.case("patient-x").key)
     assert (client.get(f"{path}?reader=A").status_code, [*paths_of(client)]) == (404, ["q"])
 
 
