@@ -84,7 +84,7 @@ class Result:
         with self.writing():
             return self._add(counted)
 
-    def take_out(self, key: str, *, successor: Heading | None = None) -> Case:
+    def take_out(self, key: str, *, successor: Heading | None = None) -> None:
         """Leave an examination out of the tables and the work list. Its review stays.
 
         successor: the ids that it has now. If they are another patient's, its finding is withdrawn
@@ -93,7 +93,7 @@ class Result:
             case = self.case(key).changed(is_listed=False)
             if successor and successor.patient_id != case.heading.patient_id:
                 case = changes.concluded(case.changed(moved_to=successor.patient_id))
-            return self._commit(case)
+            self._commit(case)
 
     def add_box(self, key: str, cells: dict[str, Any]) -> str:
         """Store a box that the detector missed, and return the detection id that names it.

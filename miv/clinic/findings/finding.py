@@ -227,4 +227,5 @@ def _small_print(own: Examination) -> Iterator[str]:
     yield f"Made by polyp-miv, with the matcher {own.matcher}, from its groups {own.groups_id}."
     if own.unfamiliar:
         yield "These frames are unlike those that the matcher learned from."
-    yield "Only flagged frames were reviewed here. The software does not estimate sizes."
+    others = ", and those that a reader added," if own.added else ""
+    yield f"Only flagged frames{others} were reviewed here. The software does not estimate sizes."

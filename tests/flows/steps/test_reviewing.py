@@ -282,10 +282,11 @@ def test_a_corrected_name_is_no_second_reader(made):
 def test_a_mistyped_name_that_is_a_colleagues_leaves_their_signatures_alone(made):
     served = Work(reader="Lee", reading=made.reading("p"))
     made.result.save(made.case("p").key, served, ["an answer"], after=0)
-    own = made.decisions("Lee", at(9, made.reading("q")))
-    readings = (at(1, made.reading(patient)) for patient in "pq")
+    own = made.decisions("Lee", at(9, made.reading("q")), made.reading("r"))
+    readings = [at(1, made.reading(patient)) for patient in "pq"]
+    readings.append(made.reading("r", signed=False) | {"changed_at": None})
     made.apply(own, made.decisions("Leo", *readings, formerly=["Lee"]))
-    assert recorded(made, "reader") == [["Lee; Leo"]] * 2
+    assert recorded(made, "reader") == [["Lee; Leo"], ["Lee; Leo"], ["Lee"]]
 
 
 def test_half_an_emoji_does_not_cost_a_signature(made):

@@ -157,7 +157,8 @@ def test_a_polyp_that_one_reader_added_is_in_their_finding_and_disputed_by_anoth
     reading["polyps"].append(added | {"best": {"detection_id": name, "box": 0}})
     save(made, "A", reading)
     assert table(made, "findings.csv", "polyps", "referral") == [["2", "yes"]]
-    assert "did not flag it" in (made.folder / "findings/002-patient-q.html").read_text()
+    page = (made.folder / "findings/002-patient-q.html").read_text()
+    assert ("did not flag it" in page, "those that a reader added" in page) == (True, True)
     assert save(made, "B", made.reading(Q)).state == "disputed"
 
 
