@@ -62,15 +62,17 @@ class Replicates:
             return Interval(value, patients=patients)
         error = math.sqrt((len(without) - 1) * without.var())
         t = stdtrit(patients - 1, 1 - _TAIL)
-        if error < 1e-9:
-            # All patients agree, as when none has an error. Up to this share of others may not.
-            others = 1 - _TAIL ** (1 / patients)
-            low, high = value - others, value + others
+        # So large a share of all patients may be unlike every one who was tested.
+        unseen = 1 - _TAIL ** (1 / patients)
+        if error < 1e-9:  # All agree, as when none has an error.
+            low, high = value - unseen, value + unseen
         elif self.bounds == SHARE:
             # As many independent cases as would give this error, less for the error's own doubt.
             size = min(value * (1 - value) / error**2, self.cases) * (ndtri(_TAIL) / t) ** 2
             low = betaincinv(size * value, size * (1 - value) + 1, _TAIL)
             high = betaincinv(size * value + 1, size * (1 - value), 1 - _TAIL)
+            # One error shows no more than none does, however small the jackknife finds its spread.
+            low, high = min(low, 1 - unseen), max(high, unseen)
         else:
             low, high = value - t * error, value + t * error
         low, high = np.clip([low, high], *self.bounds).tolist()

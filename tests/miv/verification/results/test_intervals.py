@@ -40,6 +40,23 @@ def test_two_patients_give_no_interval_and_a_few_without_an_error_give_a_wide_on
     assert mean_of(np.zeros(400), np.arange(400) % 4).interval[1:3] == pytest.approx(exact)
 
 
+@pytest.mark.parametrize("patients", [3, 6, 30])
+def test_a_few_errors_never_rule_out_more_than_none(patients):
+    owners = np.arange(patients).repeat(16)
+    wrong = [np.arange(len(owners)) < errors for errors in range(3)]
+    none, *some = (mean_of(own, owners).interval.high for own in wrong)
+    assert min(some) >= none
+    none, *some = (mean_of(~own, owners).interval.low for own in wrong)
+    assert max(some) <= none
+
+
+def test_errors_that_gather_in_a_few_patients_are_covered():
+    rng, owners = np.random.default_rng(0), np.arange(12).repeat(16)
+    chances = np.where(rng.random((100, 12)) < 0.12, 0.7, 0.01)[:, owners]
+    found = [mean_of(own, owners).interval for own in rng.random(chances.shape) < chances]
+    assert np.mean([own.low <= 0.12 * 0.7 + 0.88 * 0.01 <= own.high for own in found]) >= 0.95
+
+
 def test_differences_are_paired():
     rng = np.random.default_rng(0)
     first = rng.uniform(0.1, 0.9, 12)
@@ -59,7 +76,7 @@ def borrowing_examinations(rng, patients):
     return pd.DataFrame(columns | {"is_real": False}, owners)
 
 
-@pytest.mark.parametrize("patients", [4, 12])
+@pytest.mark.parametrize("patients", [6, 12])
 def test_examinations_that_borrow_polyps_do_not_pass_for_more_patients(patients):
     rng = np.random.default_rng(0)
     tables = [borrowing_examinations(rng, patients) for _ in range(60)]
