@@ -8,10 +8,12 @@ from flows.runtime.progress import tell
 from miv.verification.results.subgroups import subgroups_of
 from storage.errors import InputError
 from storage.importers.embeddings import read_keys
-from storage.tables.columns import GUESSED, KEYS, own_columns
+from storage.tables.columns import EXAM_ID, GUESSED, KEYS, own_columns
 from storage.tables.frame_table import survey
 from storage.tables.spreadsheets import named_in
 from storage.workspace.studies import StudyRecord
+
+_STREAM = ["camera", "recording", EXAM_ID]  # Each may number its frames from the start.
 
 
 def study_subgroups(record: StudyRecord, column: str) -> pd.Series:
@@ -30,7 +32,7 @@ def study_subgroups(record: StudyRecord, column: str) -> pd.Series:
             ) from None
         tell("The cohort cannot be read, so the subgroups are those that it had in training.")
         return subgroups_of(frames, column)
-    keys = [key for key in (*KEYS, "camera") if key in now and key in frames]
+    keys = [key for key in (*KEYS, *_STREAM) if key in now and key in frames]
     if GUESSED in frames:
         keys.remove("polyp_id")
     found = frames[keys].merge(now.drop_duplicates(keys), "left", keys).set_axis(frames.index)

@@ -34,11 +34,8 @@ def read_test_predictions(
 ) -> pd.DataFrame:
     """Read what one model said of the test exemplars."""
     model = {"split": "test", "features": features, "pooling": pooling, "heads": heads}
-    return pd.read_parquet(
-        path,
-        columns=[*KEYS, "bag_patient_id", "label", "kind", "probability"],
-        filters=[(column, "=", value) for column, value in model.items() if value is not None],
-    )
+    filters = [(column, "=", value) for column, value in model.items() if value is not None]
+    return pd.read_parquet(path, filters=filters)
 
 
 def _real_members(exemplars: Exemplars) -> np.ndarray:
@@ -63,7 +60,7 @@ def _describe(frames: pd.DataFrame, exemplars: Exemplars) -> pa.Table:
         {key: column[queries] for key, column in columns.items()}
         | {f"bag_{k}": _lists(c[members], _real_members(exemplars)) for k, c in columns.items()}
         | {"label": exemplars.labels, "kind": np.where(exemplars.labels, "positive", negative)}
-        | {"exemplar_id": ids}
+        | {"exemplar_id": ids, "frame_hash": frames["frame_hash"].to_numpy()[queries]}
     )
 
 
@@ -82,10 +79,10 @@ def _scored(
             "heads": pa.repeat(pa.scalar(model.head.heads, pa.int64()), len(split)),
             "split": np.where(split == TEST, "test", "validation"),
             "fold": np.where(split == TEST, model.best_fold, split),
-            **{name: described[name] for name in described.column_names[:-1]},
+            **{name: described[name] for name in described.column_names[:-2]},
             # In float32, the probabilities of confident answers would tie, and give another AUC.
             "probability": expit(np.concatenate([logit for logit, _ in scores], dtype=float)),
             "attention": pa.concat_arrays(attention),
-            "exemplar_id": described["exemplar_id"],
+            **{name: described[name] for name in described.column_names[-2:]},
         }
     )

@@ -43,9 +43,11 @@ class Tested(NamedTuple):
             (own["kind"].to_numpy()[1::2] == "within_patient").repeat(2),
             Jackknife(own["patient_id"].tolist(), own["bag_patient_id"], everyone),
         )
-        queries, scores = pd.MultiIndex.from_frame(own[KEYS]), logit(own["probability"].to_numpy())
+        # Two cameras or examinations may give their frames the same keys.
+        keys = [key for key in (*KEYS, "frame_hash") if key in own and key in parts[0]]
+        queries, scores = pd.MultiIndex.from_frame(own[keys]), logit(own["probability"].to_numpy())
         for rows in parts:
-            found = matching.figures(scores, queries.isin(pd.MultiIndex.from_frame(rows[KEYS])))
+            found = matching.figures(scores, queries.isin(pd.MultiIndex.from_frame(rows[keys])))
             if tallies is not None:
                 found |= counting_figures(tallies, tallies.index.isin(rows["patient_id"]), everyone)
             yield found

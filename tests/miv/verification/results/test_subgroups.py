@@ -80,6 +80,18 @@ def test_numbers_go_into_bins_and_blanks_are_a_subgroup():
         subgroups_of(frames, "sex")
 
 
+def test_two_cameras_frames_of_one_number_are_in_their_own_subgroups():
+    is_rear = FRAMES["frame"] % 4 >= 2
+    frames = FRAMES.assign(
+        frame=FRAMES["frame"] - 2 * is_rear,
+        camera=np.where(is_rear, "rear", "front"),
+        frame_hash=FRAMES.index.astype(str),
+    )
+    tested = Study(EXEMPLARS.assign(**frames, probability=1.0 * (is_rear == LABEL)), None)
+    table = figures_table(tested, frames, subgroups_of(frames, "camera"))
+    assert table.query("figure == 'accuracy'")["value"].tolist() == [0.5, 0, 1]
+
+
 def test_a_subgroup_is_scored_on_its_own_queries_and_counted_only_by_whole_patients():
     tallies = pd.DataFrame(
         1.0, FRAMES["patient_id"].unique(), sorted({c for own in RATIOS.values() for c in own})
