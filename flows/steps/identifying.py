@@ -47,7 +47,7 @@ def identify_into(
     parts = MatcherParts(matcher, device)
     share = parts.hidden_share(hidden_share)
     checked = table.hashed(skip_unreadable=skip_unreadable)
-    result, each = Result.open(folder, create=True, tell=tell), list(flags_in(checked))
+    result, each = Result.open(folder, create=True, tell=warn), list(flags_in(checked))
     with changing_examinations(result.folder, tell):
         refuse(list(_follow_ups(result, each)), "Nothing was changed.")
         earlier = [case for case in result.cases() if case.record.is_listed]

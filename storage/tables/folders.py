@@ -17,7 +17,7 @@ from storage.files.s3 import Place, S3Path
 from storage.frames.images import SUFFIXES
 from storage.tables.columns import natural_order
 from storage.tables.sheets import ARCHIVES
-from storage.wording import some
+from storage.wording import plural
 
 IMPORT_HINT = "For a recording and a detector's output, make a table with `miv import boxes`."
 
@@ -44,7 +44,8 @@ def list_folder(source: Place, keys: list[str]) -> tuple[pd.DataFrame, Remarks]:
             f"For a table, give the table's path. {IMPORT_HINT}",
         )
     if walk.own:
-        walk.remarks.notes.append(f"Passed over this program's own output: {some(walk.own)}.")
+        own = plural(walk.own, "folder")  # Not named, since notes reach Prefect's log unmasked.
+        walk.remarks.notes.append(f"Passed over {own} of this program's own output.")
     return pd.DataFrame(rows, columns=[*keys, "path"], index=range(-len(rows), 0)), walk.remarks
 
 
@@ -52,7 +53,7 @@ class _Walk:
     """One pass through the folder, which remembers what it does not read."""
 
     def __init__(self, unit: str) -> None:
-        self.unit, self.remarks, self.own = unit, Remarks(), list[str]()
+        self.unit, self.remarks, self.own = unit, Remarks(), 0
         self.layout = f"The layout is patient/{unit}/*.jpg, in JPEG, PNG, BMP, TIFF or WebP."
 
     def patients(self, source: Place) -> list[Place]:
@@ -79,7 +80,7 @@ class _Walk:
         folders, images = [], []
         for path in _listing(folder):
             if path.is_dir() and _is_own(path):
-                self.own.append(str(path))
+                self.own += 1
             elif path.name.startswith("."):
                 self._warn(path, "it is hidden")
             elif path.is_dir():

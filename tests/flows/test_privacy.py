@@ -80,7 +80,8 @@ def test_a_result_is_private_and_a_rerun_keeps_the_users_files_and_chmod(identif
     counts, mine = texts(out)["counts.csv"], {"review/notes.txt": "mine", "review/1.html": "mine"}
     write_texts(out, mine | {"counts.csv": "edited"})
     (out / "review.html").chmod(0o640)
-    assert f"{out / 'earlier-1'}: counts.csv" in identify(out)
+    moved = f"Not overwritten or deleted, but moved to {out / 'earlier-1'}: counts.csv"
+    assert f"Warning: {moved}" in identify(out)  # Prefect's log masks a warning's file names.
     kept = mine | {"counts.csv": counts, "earlier-1/counts.csv": "edited"}
     assert kept.items() <= texts(out).items()
     assert (out / "review.html").stat().st_mode & 0o777 == 0o640

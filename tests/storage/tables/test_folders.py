@@ -96,6 +96,7 @@ def test_a_workspace_inside_does_not_spoil_the_cohort(tmp_path, place):
     cohort = read_cohort(tmp_path)
     assert (paths(cohort), cohort.warnings) == (FRAMES, ())
     assert "own output" in cohort.notes[0]
+    assert "/" not in cohort.notes[0]  # A path may name a patient.
 
 
 def test_a_patient_with_somebody_elses_result_file_is_read(tmp_path):
