@@ -18,7 +18,7 @@ MAX_WIDTH = 2**16
 _NUMBERED = re.compile(r"(\D*)([0-9]+)")
 
 
-def read_embeddings(file: Path, keys: Path | None) -> tuple[pd.DataFrame, np.ndarray]:
+def read_vectors(file: Path, keys: Path | None) -> tuple[pd.DataFrame, np.ndarray]:
     """Return the rows, sorted by key, and their vectors: (row, channel) in float32."""
     if not file.is_file():
         raise InputError(f"{file} does not exist. Give a Parquet or a NumPy (.npy) file.")

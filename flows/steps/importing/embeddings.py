@@ -12,7 +12,7 @@ from features.settings import IMPORTED, EncoderSpec
 from flows.runtime.progress import warn
 from storage.errors import InputError
 from storage.files.layout import Workspace, check_name
-from storage.importers.embeddings import read_embeddings
+from storage.importers.embeddings import read_vectors
 from storage.store.feature_set import Encoded, FeatureSet
 from storage.store.feature_store import stored_models
 from storage.store.publishing import publish
@@ -26,7 +26,7 @@ def import_embeddings(file: Path, keys: Path | None, name: str, workspace: Works
     check_name(name, of="feature set")
     if stored_models(workspace).get(name, IMPORTED) != IMPORTED:
         raise InputError(f"The feature set {name} was encoded here. Give another --name.")
-    frames, values = read_embeddings(file, keys)
+    frames, values = read_vectors(file, keys)
     # With no image to hash, a frame is known by its keys and its vector.
     rows = zip(frames[KEYS].to_numpy().tolist(), values, strict=True)
     hashes = pd.Index(

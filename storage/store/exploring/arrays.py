@@ -1,5 +1,7 @@
 """Embeddings as a labelled array. xarray is slow to import, so this is imported on first use."""
 
+from typing import Any
+
 import xarray
 
 from storage.store.exploring.showing import PicturedTable, with_pictures
@@ -14,6 +16,10 @@ class PicturedArray(xarray.DataArray):
     def showing(self, rows: PicturedTable) -> "PicturedArray":
         self._rows = rows
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Saved as a plain array, which opens without polyp-miv.
+        return xarray.DataArray, (xarray.DataArray(self),)
 
     def _repr_html_(self) -> str | None:
         html = super()._repr_html_()

@@ -31,7 +31,7 @@ def rows_meeting(conditions: Conditions, column: Callable[[str], pd.Series], of:
         whole = column(name)
         cells = whole.iloc[rows]
         if isinstance(given, range | slice) or callable(given):
-            meets = _passing(cells, given)
+            meets = _passing(whole, given)[rows]
             wanted = "that passes the function" if callable(given) else f"in {given}"
         else:
             values = [_value(cells, value) for value in _listed(given)]

@@ -211,7 +211,7 @@ class SearchableSet(ABC):
         return found["picture"].load()(self.provenance["encoder"], self._weights())
 
     def _column(self, name: str) -> pd.Series:
-        if (column := _SHORT_NAMES.get(name, name)) not in self._keys:
+        if (column := _SHORT_NAMES.get(str(name), str(name))) not in self._keys:
             known = some(list(self._keys), 30)
             raise NotStoredError(f"{self._label} has no column {name!r}. It has: {known}.")
         return self._keys[column]

@@ -279,10 +279,20 @@ def test_selections_and_neighbours_show_their_own_pictures(features):
     assert shown_rows(features.select("7")[::-1]) == []
 
 
-def test_a_saved_table_is_plain_and_holds_no_other_patient(features):
+def test_a_saved_table_or_array_is_plain_and_holds_no_other_patient(features):
     saved = pickle.dumps(features.find("7"))
     assert type(pickle.loads(saved)) is pd.DataFrame
-    assert PATIENTS[2].encode() not in saved + pickle.dumps(features.select("7"))
+    array = pickle.dumps(selected := features.select("7"))
+    assert PATIENTS[2].encode() not in saved + array
+    assert b"storage" not in array
+    assert pickle.loads(array).identical(selected)
+
+
+def test_a_function_gets_the_whole_column_whatever_comes_before_it(features):
+    found = features.find(site="north", size_mm=lambda sizes: sizes >= sizes.median())
+    assert set(found["size_mm"]) == {6.5}
+    with pytest.raises(InputError, match="no site 'north', size_mm that passes"):
+        features.find(site="north", size_mm=lambda sizes: sizes == sizes.max())
 
 
 def test_a_picture_has_its_box_and_a_lost_one_says_so(features):
