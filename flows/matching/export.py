@@ -121,7 +121,7 @@ def prepare_chosen(
     if more := _with_retouched(examples, learned, encoder, alters=model.head.is_cosine):
         fitted = fit(*more, [])
     else:
-        fitted = _kept(earlier, model) or fit(examples, 0, [_WITHOUT_IMAGES])
+        fitted = _kept(earlier, model, share) or fit(examples, 0, [_WITHOUT_IMAGES])
 
     # These draws are the test set's own, so that every model is given the same examinations.
     trials = test.trials(np.random.default_rng((design.seed, _STREAM, _STREAM)))
@@ -168,7 +168,7 @@ def _with_retouched(
         return None
 
 
-def _kept(matcher: Path | None, model: Model) -> _Fitted | None:
+def _kept(matcher: Path | None, model: Model, share: float) -> _Fitted | None:
     """Return what was fitted for an earlier matcher, if that is whole and of this model."""
     if matcher is None:
         return None
@@ -177,7 +177,7 @@ def _kept(matcher: Path | None, model: Model) -> _Fitted | None:
     except InputError:
         return None
     old = parts.description
-    if (old.features, old.head) != (model.features, model.head):
+    if (old.features, old.head, old.hidden_share) != (model.features, model.head, share):
         return None
     tell("The cohort's images are out of reach, so the study keeps the matcher that it has.")
     return _Fitted(parts.grouper, old.data, old.figures.measurement("validation"), old.warnings)

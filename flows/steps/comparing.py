@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from flows.config.settings import Config
+from flows.config.files import load_config
 from flows.runtime.progress import tell, warn
 from flows.steps.study.subgroups import study_subgroups
 from miv.settings import POOLING_NAMES
@@ -49,13 +49,14 @@ def compare_studies(
     a, b = _read(first, wanted[0]), _read(second, wanted[1])
     common = _common_patients(a.record, b.record, f"{first} and {second} cannot be compared")
     names = _names(a, b)
-    _warn_of_settings(a.record, b.record)
-    _tell_of_counting(a, b, names)
+    _warn_of_settings(a, b)
+    _tell_of_counting(a, b, names, common)
     try:
         record, subgroups = b.record, study_subgroups(b.record, by) if by else None
     except InputError:  # The column may be in the other study's cohort.
         record, subgroups = a.record, study_subgroups(a.record, by) if by else None
     rows = record.frames[record.frames["patient_id"].isin(common)]
+    rows = rows if _have_images(a.record, b.record) else rows.drop(columns="frame_hash")
     table = comparison_table(a.tested, b.tested, rows, subgroups)
     table = table.assign(a_model=names[0], b_model=names[1])
     noted = {"a": str(first.absolute()), "b": str(second.absolute()), "by": by}
@@ -117,24 +118,35 @@ def _names(a: Side, b: Side) -> list[str]:
     return [f"{name}: {own.label}" for name, own in zip(studies, (a, b), strict=True)]
 
 
-def _warn_of_settings(a: StudyRecord, b: StudyRecord) -> None:
-    configs = [Config.model_validate(own.settings) for own in (a, b)]
+def _warn_of_settings(a: Side, b: Side) -> None:
+    configs = [load_config("quick", own.study / "config.yaml") for own in (a, b)]
     if len({replace(own.exemplars, per_polyp=None, stable=False) for own in configs}) > 1:
         warn("The studies differ in `exemplars`, so one may have had an easier test.")
     if len({own.counting.hidden_share for own in configs}) > 1:
         warn("The studies differ in counting.hidden_share, so even equal models count otherwise.")
 
 
-def _tell_of_counting(a: Side, b: Side, names: Sequence[str]) -> None:
+def _tell_of_counting(a: Side, b: Side, names: Sequence[str], common: set[str]) -> None:
     """Say what the counting figures were measured on, or why there are none."""
     if not (a.is_chosen and b.is_chosen):
         tell("There are no counting figures, since only a study's chosen model becomes a matcher.")
         return
     for side, name in zip((a, b), names, strict=True):
-        if side.tested.tallies is None:
+        if (tallies := side.tested.tallies) is None:
             warn(f"{side.study} has no counting figures by patient. `miv report` adds them.")
-        elif IS_REAL in side.tested.tallies:
-            tell(f"{name} counted {basis_of(side.tested.tallies).described('test patient')}.")
+        elif IS_REAL not in tallies:
+            warn(
+                f"{side.study} does not say whose polyps its examinations borrowed, so the "
+                "intervals of counting figures may be too narrow. `miv report` adds that."
+            )
+        else:
+            basis = basis_of(tallies[tallies.index.isin(common)])
+            tell(f"{name} counted {basis.described('test patient')}.")
+
+
+def _have_images(a: StudyRecord, b: StudyRecord) -> bool:
+    """Tell whether the hashes of frames can be compared. Imported embeddings have other ones."""
+    return all((own.test_frames["path"] != "").all() for own in (a, b))
 
 
 def _common_patients(a: StudyRecord, b: StudyRecord, refusal: str) -> set[str]:
@@ -146,8 +158,7 @@ def _common_patients(a: StudyRecord, b: StudyRecord, refusal: str) -> set[str]:
             f"{some(sorted(odd), 3)}, whom the other tests. Run both with one split."
         )
     tests = [own.test_frames for own in (a, b)]
-    has_images = all((own["path"] != "").all() for own in tests)  # Imported embeddings have none.
-    columns = [*KEYS, "frame_hash"] if has_images else KEYS
+    columns = [*KEYS, "frame_hash"] if _have_images(a, b) else KEYS
     first, second = (set(own[columns].itertuples(index=False, name=None)) for own in tests)
     changed = {row[0] for row in first ^ second}
     common = {row[0] for row in first} - changed

@@ -26,6 +26,7 @@ PREDICTIONS, TALLIES = "predictions.parquet", "counting.parquet"
 FIGURES, SUBGROUPS, SUMMARY = "figures.csv", "subgroups.csv", "summary.txt"
 HISTORY = ".history"
 _REPORT = "report.html"
+_MADE_FROM = ("cohort", "versions", "revisions")
 _USUAL = [PREDICTIONS, _REPORT, "results.csv", "tables.md", "tables.tex", TALLIES]
 _USUAL += [FIGURES, SUBGROUPS, SUMMARY, "matcher/matcher.json", "matcher/MODEL_CARD.md"]
 _STAMP = "%Y-%m-%dT%H%M%SZ"
@@ -80,7 +81,7 @@ class StudyRecord:
         splits = read_splits(folder / "splits.csv")
         record = read_record("study", folder / "fits.json")
         unreadable = [Unreadable(*frame) for frame in record["unreadable"]]
-        cohort, versions, revisions = (made_from[k] for k in ("cohort", "versions", "revisions"))
+        cohort, versions, revisions = (made_from[k] for k in _MADE_FROM)
         fits = record["fits"]
         return cls(cohort, settings, versions, revisions, splits, frames, fits, unreadable)
 
@@ -89,9 +90,13 @@ def read_settings(folder: Path) -> dict[str, Any]:
     """Read a study's or a plan's settings. The key `study` holds what it was made from."""
     path = folder / "config.yaml"
     try:
-        return settings_in(yaml.safe_load(path.read_text(encoding="utf-8")), path)
+        settings = settings_in(yaml.safe_load(path.read_text(encoding="utf-8")), path)
     except (FileNotFoundError, UnicodeDecodeError, yaml.YAMLError) as error:
         raise DamagedError(f"{path} is missing or damaged ({error}).") from None
+    made_from = settings.get("study")
+    if not (isinstance(made_from, dict) and made_from.keys() >= set(_MADE_FROM)):
+        raise DamagedError(f"{path} is damaged: it lacks all or part of `study`. Put that back.")
+    return settings
 
 
 def settings_in(parsed: Any, path: Path) -> dict[str, Any]:

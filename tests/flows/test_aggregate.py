@@ -1,4 +1,5 @@
 import io
+import shutil
 
 import pandas as pd
 import pytest
@@ -59,6 +60,7 @@ def test_a_study_outlasts_its_images_and_takes_a_column_that_was_added_later(miv
 
     table.assign(Site="south").to_csv(studied.manifest, index=False)
     (studied.study / "matcher/site.safetensors").unlink()
+    (settings := studied.study / "config.yaml").write_text(f"{settings.read_text()}note: mine\n")
     assert "fitted while the cohort's images were out of reach" in miv(*report, "--by", "site")
     assert "Site = south" in (studied.study / "subgroups.csv").read_text()
     studied.manifest.unlink()
@@ -79,6 +81,19 @@ def test_two_feature_sets_of_a_study_are_compared_by_name(miv, finished, tmp_pat
     assert turned["difference"] == pytest.approx(-auc["difference"])
     wrong = ("--features", "large", "--features", "small")
     assert "It has: small, small_simclr" in miv("compare", finished.study, *wrong, *out, status=2)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [("  hidden_share:", "  hiden_share:", "unknown setting"), ("study:", "mine:", "lacks all")],
+)
+def test_a_study_whose_settings_were_edited_wrongly_gets_a_message(
+    miv, finished, tmp_path, old, new, message
+):
+    ignored = shutil.ignore_patterns("matcher")
+    file = shutil.copytree(finished.study, tmp_path / "study", ignore=ignored) / "config.yaml"
+    file.write_text(file.read_text().replace(old, new))
+    assert message in miv("compare", file.parent, "--out", tmp_path / "out", status=2)
 
 
 def test_only_the_papers_rows_that_a_study_has_are_shown():

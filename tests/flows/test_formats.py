@@ -136,7 +136,7 @@ def test_stored_studies_can_be_compared_and_pruning_keeps_their_work(miv, stored
     workspace = stored / "workspace"
     before = {name: contents(workspace / name) for name in ("extractions", "fits", "features.zarr")}
     studies = [workspace / "studies" / name for name in ("trained", "whitened")]
-    miv("compare", *studies, "--out", stored / "compared")
+    assert "`miv report` adds" in miv("compare", *studies, "--out", stored / "compared")
     auc = pd.read_csv(stored / "compared/comparison.csv").set_index("figure").loc["auc"]
     stated = [pd.read_csv(study / "results.csv")["test_auc"][0] for study in studies]
     assert [auc["a"], auc["b"]] == pytest.approx(stated)

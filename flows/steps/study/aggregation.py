@@ -12,7 +12,6 @@ from features.settings import IMPORTED, EncoderSpec
 from flows.config.settings import BACKBONES, Config
 from flows.runtime.progress import tell
 from flows.steps.study.subgroups import study_subgroups
-from miv.settings import CountingSettings
 from miv.verification.design.design import Design
 from miv.verification.results.paper_layout import as_latex, as_markdown
 from miv.verification.results.study import Model, Results
@@ -97,7 +96,7 @@ def _write_study(
         encoder=encoder,
         fits=dict(enumerate(fits, 1)),
         counting=config.counting,
-        earlier=_earlier_matcher(workspace.studies / name, fits, config.counting),
+        earlier=_earlier_matcher(workspace.studies / name, fits, record),
     )
     warnings = chosen.description.warnings
     if spec.model == IMPORTED:
@@ -144,14 +143,12 @@ def _write_study(
         (folder / file).write_text(text, encoding="utf-8")
 
 
-def _earlier_matcher(study: Path, fits: list[str], counting: CountingSettings) -> Path | None:
+def _earlier_matcher(study: Path, fits: list[str], record: StudyRecord) -> Path | None:
     """Return the place of a study's matcher, if the study has these fits and settings already."""
     with suppress(InputError):
         old = StudyRecord.read(study)
-        if (
-            set(fits) <= set(old.fit_keys)
-            and Config.model_validate(old.settings).counting == counting
-        ):
+        is_same = old.settings.get("counting") == record.settings["counting"]
+        if is_same and set(fits) <= set(old.fit_keys):
             return study / "matcher"
     return None
 
