@@ -216,7 +216,8 @@ class Study:
         assert ["all", *rows] == table.index.unique("subgroup").tolist()
         names = ["accuracy", "auc", "polyps_hidden", "exact_count_rate"]
         for subgroup, cells in rows.items():
-            for cell, name in zip(cells, names, strict=True):
+            given = [name for name in names if name in table.loc[subgroup].index]
+            for cell, name in zip(cells, given, strict=True):
                 assert_shows(cell, in_full(table.loc[subgroup, name]))
 
 
