@@ -22,6 +22,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 # These are long, and use none of the shared studies.
 _OWN_LANES = {"tests-flows-runtime", "tests-flows-service"}
+_WINDOW = {"width": 1366, "height": 768}
 
 collect_rarely()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -97,21 +98,26 @@ def browser():
     chromium = next(filter(None, map(shutil.which, names)), None)
     need(chromium, "needs chromium on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        no_gpu = ["--disable-gpu", "--disable-software-rasterizer"]  # Emulating one is slow.
+        yield playwright.chromium.launch(executable_path=chromium, args=no_gpu)
+
+
+def _watched_page(browser):
+    """Return a new page, and a list that collects its console errors and network requests."""
+    page, faults = browser.new_context(viewport=_WINDOW).new_page(), []
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    page.on("console", lambda line: faults.append(line.text) if line.type == "error" else None)
+    local = ("file:", "data:", "blob:")
+    page.on("request", lambda sent: None if sent.url.startswith(local) else faults.append(sent.url))
+    return page, faults
 
 
 @pytest.fixture
 def page(browser):
     """A page in real Chromium. The test fails on a console error or a network request."""
-    context = browser.new_context(viewport={"width": 1366, "height": 768})
-    page = context.new_page()
-    faults = []
-    page.on("pageerror", lambda error: faults.append(str(error)))
-    page.on("console", lambda line: faults.append(line.text) if line.type == "error" else None)
-    local = ("file:", "data:", "blob:")
-    page.on("request", lambda sent: None if sent.url.startswith(local) else faults.append(sent.url))
+    page, faults = _watched_page(browser)
     yield page
-    context.close()
+    page.context.close()
     assert faults == []
 
 
@@ -127,7 +133,7 @@ def visitor(browser, tmp_path):
     def new_reader(beside=None):
         """With `beside`, it is another tab of that reader's browser."""
         if not beside:
-            contexts.append(browser.new_context(viewport={"width": 1366, "height": 768}))
+            contexts.append(browser.new_context(viewport=_WINDOW))
         page = (beside.page.context if beside else contexts[-1]).new_page()
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
@@ -153,7 +159,24 @@ def firefox(tmp_path_factory):
         assert page.errors == []
 
 
+@pytest.fixture(scope="module")
+def _shared_reader(browser):
+    page, faults = _watched_page(browser)
+    return Reader(page, None), faults
+
+
 @pytest.fixture
-def reader(page, tmp_path):
-    """A reader at a review page in Chromium."""
-    return Reader(page, tmp_path)
+def reader(_shared_reader, tmp_path):
+    """A reader at a review page in Chromium, watched like `page`.
+
+    A new tab would cost a third of each test, so a module's tests share one, which is emptied.
+    """
+    reader, faults = _shared_reader
+    reader.downloads = tmp_path
+    yield reader
+    for other in reader.page.context.pages[1:]:
+        other.close()
+    reader.page.evaluate("location.protocol === 'file:' && localStorage.clear()")
+    reader.page.set_viewport_size(_WINDOW)
+    seen, faults[:] = faults.copy(), []
+    assert seen == []

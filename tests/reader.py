@@ -4,11 +4,14 @@ import json
 import shutil
 
 # The page waits a moment before it takes an answer. Here that moment ends at once, or when told.
+# It also sends unsaved answers again after a tenth of its usual two seconds.
 TIMERS = """
 const wait = window.setTimeout.bind(window);
 window.held = null;
 window.tick = () => new Promise((resolve) => wait(resolve, 0));
 window.setTimeout = (run) => (window.held ? window.held.push(run) : wait(run, 0));
+const repeat = window.setInterval.bind(window);
+window.setInterval = (run, pause) => repeat(run, pause === 2000 ? 200 : pause);
 """
 SETTLED = """async () => {
   const has = (selector) => document.querySelector(selector);

@@ -21,7 +21,9 @@ def released(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def frame_files(tmp_path_factory):
-    return draw_frames(tmp_path_factory.mktemp("frames"))
+    """Each conftest that imports this gets the same paths, since they share the made results."""
+    (folder := tmp_path_factory.getbasetemp() / "made-frames").mkdir(exist_ok=True)
+    return draw_frames(folder)
 
 
 @pytest.fixture

@@ -126,6 +126,7 @@ def test_a_double_click_and_a_held_key_answer_once_however_slow(reader, make):
     for _ in range(3):
         reader.page.keyboard.down("Enter")
         reader.settle()
+    reader.page.keyboard.up("Enter")
     assert reader.cards == ["d"]
 
 

@@ -182,8 +182,8 @@ def test_a_second_tab_of_the_same_reader_follows_the_first(reader, make, tmp_pat
     reader.page.wait_for_selector("#count:text-is('1 polyp so far')")
 
 
-def test_without_storage_or_with_damaged_storage_the_page_says_so_and_works(reader, make):
-    made = make(TWO)
+def test_without_storage_or_with_damaged_storage_the_page_says_so_and_works(page, make, tmp_path):
+    made, reader = make(TWO), Reader(page, tmp_path)
     reader.open(made.page).press("x")
     reader.page.evaluate(
         "for (const key in { ...localStorage }) localStorage[key] = '{\"answers\":[{}]}'"
