@@ -38,11 +38,20 @@ class UnlistedError(InputError):
     """The result has no such examination, or nothing of it that this reader may see."""
 
 
+class OtherResultError(InputError):
+    """The page was opened when another result was served at this port."""
+
+
+_STATUS = {UnlistedError: 404, OutdatedError: 409, OverwriteError: 409, OtherResultError: 421}
+
+
 @dataclass
 class Site:
     """What the routes share."""
 
     result: Result
+    name: str
+    """What the page knows the result by."""
     worklist: WorkList
     unpublished: set[str] = field(default_factory=set)
     """The cases whose last save failed, perhaps after its commit and before its files were out."""
@@ -61,8 +70,12 @@ class Missed(Record):
     corners: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat] | None = None
 
 
-async def _site(request: Request) -> Site:
-    return request.app.state.site
+async def _site(request: Request, result: str = "") -> Site:
+    """Two results can have the same patient's id, so a page says which it means."""
+    site: Site = request.app.state.site
+    if result not in ("", site.name):
+        raise OtherResultError("This address now serves another result. Serve this page's again.")
+    return site
 
 
 Shared = Annotated[Site, Depends(_site)]
@@ -171,8 +184,8 @@ def add_box(site: Shared, case: Listed, number: int, missed: Missed) -> Response
 def review_app(result: Result, token: str) -> Guard:
     """Return the whole server, as an ASGI application."""
     app = FastAPI(openapi_url=None, docs_url=None, redoc_url=None, redirect_slashes=False)
-    app.state.site = Site(result, WorkList(result.folder))
-    page, policy = served_page(fingerprint(str(result.folder)))
+    app.state.site = site = Site(result, fingerprint(str(result.folder)), WorkList(result.folder))
+    page, policy = served_page(site.name)
     headers = {"content-security-policy": f"{policy}; {_UNFRAMED}"}
     app.add_api_route("/", lambda: HTMLResponse(page, headers=headers))
     app.include_router(api)
@@ -183,14 +196,12 @@ def review_app(result: Result, token: str) -> Guard:
 
 async def _refused(_: Request, error: Exception) -> Response:
     reply: dict[str, Any] = {"error": str(error)}
-    status = 400
+    status = _STATUS.get(type(error), 400)
     if isinstance(error, RequestValidationError):
         fault = error.errors()[0]
         reply["error"] = f"Bad request ({'.'.join(map(str, fault['loc']))}: {fault['msg']})."
     elif isinstance(error, OverwriteError):
-        reply["revision"], status = error.revision, 409
-    elif isinstance(error, OutdatedError | UnlistedError):
-        status = 409 if isinstance(error, OutdatedError) else 404
+        reply["revision"] = error.revision
     elif isinstance(error, OSError) or isinstance(error.__cause__, OSError):
         status = 503
     return JSONResponse(reply, status)

@@ -41,7 +41,7 @@ class Save(Record):
     answers: list[Any] | None = None
     """The steps that led to the reading, for Undo."""
     tabs: tuple[str, ...] = ()
-    """Names the browser tab, and then any closed tab whose unsaved work it has taken over."""
+    """Names this opening of the examination in a tab, and any whose unsaved work it took over."""
 
 
 class OverwriteError(InputError):
@@ -72,9 +72,7 @@ def open_sitting(case: Case, reader: str, groups_id: str = "") -> dict[str, Any]
     added = {}
     if saved and saved.work.reading.groups_id == own.groups_id:
         reading = saved.work.reading
-        work |= {
-            "reading": reading.model_dump(mode="json"),
-        }
+        work["reading"] = reading.model_dump(mode="json")
         work |= {name: _kept(saved, name) for name in ("answers", "tab")}
         named = {part.detection_id for part in reading.parts}.difference(own.detections)
         added = describe_added(own, case.with_added(own, sorted(named)))
@@ -102,12 +100,15 @@ def save_sitting(result: Result, case: Case, save: Save) -> int:
 
 
 def standing(case: Case, reader: str) -> dict[str, Any]:
-    """Say what has become of a reader's signature, if they have given one."""
-    has_signed = role_of(case, reader).has_signed
+    """Say what has become of a reader's signature, and whether a finding has another's."""
+    who, counting = identity(reader), case.counting(case.signatures())
+    own = [work.stance for work in counting if work.who == who]
     return {
-        "hasSigned": has_signed,
-        "isDisputed": has_signed and bool(case.record.dispute),
-        "hasFinding": identity(reader) in case.signers and bool(case.finding),
+        "hasSigned": bool(own),
+        "isDisputed": bool(own and case.record.dispute),
+        "isSettled": any(own[-1] in work.settles for work in counting) if own else False,
+        "isSecond": bool(case.finding) and len(counting) > len(own),
+        "hasFinding": who in case.signers and bool(case.finding),
     }
 
 

@@ -31,7 +31,7 @@ class WorkList:
     def rows(self, reader: str) -> list[dict[str, Any]]:
         """Return the examinations in order of arrival, and then those that failed."""
         cases, faults = self._read()
-        listed = [_row(case, reader) for case in cases if case.record.is_listed]
+        listed = [_row_or_failure(case, reader) for case in cases if case.record.is_listed]
         return [*listed, *self._failures_now(), *(_failed(Heading("?"), fault) for fault in faults)]
 
     def cases_of(self, reader: str) -> list[Case]:
@@ -88,6 +88,13 @@ def _case(path: Path) -> Case | str:
 
 def _failed(heading: Heading, fault: str) -> dict[str, Any]:
     return {"id": str(heading), **asdict(heading), "state": "failed", "fault": fault}
+
+
+def _row_or_failure(case: Case, reader: str) -> dict[str, Any]:
+    try:
+        return _row(case, reader)
+    except InputError as error:  # A signature's file is damaged.
+        return _failed(case.heading, str(error))
 
 
 def _row(case: Case, reader: str) -> dict[str, Any]:

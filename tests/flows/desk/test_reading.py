@@ -1,6 +1,7 @@
 """Readers at the page that `miv review` serves, in a real browser."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import pandas as pd
@@ -16,6 +17,11 @@ TWO = {"p": [["a", "b"], ["c"]], "q": [["a"]]}
 
 def table(path):
     return pd.read_csv(path, dtype=str, keep_default_na=False)
+
+
+def printed(reader):
+    reader.page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    return "".join(reader.all("#printed:not([hidden])")).strip()
 
 
 def test_two_readers_sign_blind_and_a_third_settles_in_two_sittings(visitor, make, serve):
@@ -39,9 +45,13 @@ def test_two_readers_sign_blind_and_a_third_settles_in_two_sittings(visitor, mak
     second = visitor().open(address, "B")
     assert second.listed == {"q": ("new", "new"), "p": ("new", "signed")}
     assert "polyp" not in second.text("#patient-list")
-    assert second.all("#patient-list a") == []
+    assert (second.all("#patient-list a"), second.all("#kinds button")) == (
+        [],
+        ["all2", "new1", "signed1"],
+    )
     assert second.choose("p").finish() == [["a", "b"], ["c"], "a | c"]
-    assert "until a third settles it" in second.sign().text("#hint")
+    assert "the finding is withdrawn" in second.text("#hint")
+    assert second.sign().text("#no-finding") == "Disputed: no finding"
     assert table(made.folder / "findings.csv").empty
     assert first.choose("p").text("#question").startswith("Signed by A")
 
@@ -51,7 +61,10 @@ def test_two_readers_sign_blind_and_a_third_settles_in_two_sittings(visitor, mak
     third.open(address, "c").choose("p").sign()
     assert table(made.folder / "findings.csv").iloc[0, [1, 3]].tolist() == ["A; B; c", "1"]
     assert third.choose("p").text("#question").startswith("Signed by c")
-    assert third.listed["p"] == ("signed", "signed")
+    assert (third.text("#no-finding"), third.listed["p"]) == ("", ("signed", "signed"))
+    assert printed(second.choose("p")).startswith("Not the finding")
+    second.click("#reader").paste("D")
+    assert printed(second) == ""
 
 
 def test_work_outlives_the_server_its_token_its_port_and_the_tab(visitor, make):
@@ -67,9 +80,12 @@ def test_work_outlives_the_server_its_token_its_port_and_the_tab(visitor, make):
         reader.press("PageDown PageDown PageUp PageUp")
     assert not reader.press("x").saved()
     assert (reader.text("#saving"), dismissed()) == ("not saved", ["a"])
-    with serving(made.folder, port_of(address)) as again:
+    with serving(shutil.copytree(made.folder, made.out), port_of(address)) as again:
         reader.page.wait_for_selector("#storage-notice:has-text('another tab')")
         other = visitor(beside=reader).open(again, None)
+        reader.page.wait_for_selector("#storage-notice:has-text('another result')")
+    with serving(made.folder, port_of(address)) as again:
+        other.open(again, None)
         reader.page.wait_for_selector("#saving[data-state=saved]")
         assert (reader.saved(), dismissed()) == (True, ["a", "b"])
 
@@ -103,6 +119,13 @@ def test_two_tabs_of_one_reader_never_overwrite_each_other_silently(visitor, mak
     assert not one.press("x").saved()
     one.click("#storage-notice button").page.wait_for_selector("#saving[data-state=saved]")
     assert two.choose("p").count == 1
+
+    assert one.press("u u").saved()
+    assert not two.press("u").saved()
+    assert two.listed["p"] == ("not saved", "new")
+    two.page.close()
+    one.page.wait_for_selector("#storage-notice:has-text('Keep a closed tab')")
+    assert one.click("#storage-notice button:last-child").count == 0
 
 
 def test_a_signature_stands_until_the_next_and_undo_never_brings_back_an_old_one(

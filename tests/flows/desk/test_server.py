@@ -90,7 +90,7 @@ def test_a_reader_gets_nothing_of_anothers_work_and_cannot_settle_their_own_disp
     untouched = client.get(f"{path}?reader=B").json()
     first = made.reading("patient-x", [["a"]], sizes=["9"], note="secret")
     assert put(client, made, "A", first).json()["hasFinding"]
-    assert client.get(f"{path}?reader=B").json() == untouched
+    assert client.get(f"{path}?reader=B").json() == untouched | {"isSecond": True}
     assert "finding" not in client.get("/api/cases?reader=B").json()[0]
     assert client.get(f"{path}/finding.pdf?reader=B").status_code == 404
     pdf = made.folder / "findings/pdf/001-patient-x.pdf"
@@ -106,6 +106,12 @@ def test_a_reader_gets_nothing_of_anothers_work_and_cannot_settle_their_own_disp
     client.post("/api/readers/rename", json=renaming | {"corrected": "D"})
     assert made.case("patient-x").finding.row[0] == "D; B; C"
     assert client.get(f"{path}?reader=C").json()["reading"]["signed"]
+    assert client.get(f"{path}?reader=A&result=another").status_code == 421
+    case = made.case("patient-x")
+    (signature := case.blobs.folder / case.record.signatures[0].file).rename(made.out)
+    rows = client.get("/api/cases?reader=A").json()
+    assert [(row["id"], row["state"]) for row in rows] == [("patient-x", "failed"), ("q", "new")]
+    made.out.rename(signature)
     made.result.take_out(made.case("patient-x").key)
     assert (client.get(f"{path}?reader=A").status_code, [*paths_of(client)]) == (404, ["q"])
 

@@ -97,7 +97,7 @@ function onClick(desk, event) {
 export function listen(desk) {
   document.addEventListener("keydown", (event) => onKey(desk, event));
   document.addEventListener("click", (event) => onClick(desk, event));
-  addEventListener("beforeprint", () => desk.exam && fillPrinted(desk));
+  addEventListener("beforeprint", () => fillPrinted(desk));
   watchWorkList(desk);
   new ResizeObserver(() => desk.draw()).observe($("body"));
   for (const dialog of document.querySelectorAll("dialog")) {

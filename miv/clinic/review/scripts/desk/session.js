@@ -7,7 +7,8 @@
 //   rows(), examOf(row)    the work list (see desk/worklist.js), and what a row opens
 //   inNewerGroups(exam)    the examination as the latest matcher groups it, with no answers
 //   isSigned(exam)         whether the reading's signature has been recorded
-//   standing(exam)         { hasSigned, isDisputed, pdf }: what an earlier signature has led to
+//   standing(exam)         { hasSigned, isDisputed, isSettled, isSecond, pdf }: what the signatures
+//                          have led to (see `standing` in flows/desk/sittings.py)
 //   onward(exam)           { label, run }: where to go after signing
 //   progress, notice       for the top of the page. A notice is { text, actions: { label: run } }
 //   isDue                  whether closing the page could lose work

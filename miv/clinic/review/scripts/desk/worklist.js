@@ -4,6 +4,7 @@
 //   own                  "new", "begun" or "signed": how far this reader has got
 //   state                the same for all readers together, or "disputed", or "failed"
 //   hasSigned            whether a signature of this reader's counts
+//   isUnsaved            whether this page holds answers that the server has not taken
 //   signers, readers     the names of those who have signed, and who have begun
 //   finding, pdf         { polyps, referral } and its address, once this reader has signed
 //   fault                why a failed one could not be counted
@@ -69,8 +70,10 @@ async function refresh(desk, fault) {
   draw(desk);
 }
 
+// What a colleague has signed is not new, or a site's whole past would be.
 function kindOf({ own, state }) {
-  return state === "failed" || state === "disputed" ? state : own;
+  if (state === "failed" || state === "disputed") return state;
+  return own === "new" && state === "signed" ? state : own;
 }
 
 function draw(desk) {
@@ -132,7 +135,8 @@ function failedRow({ id, fault }) {
 }
 
 function caseRow(desk, row, isOpen) {
-  const { key, id, own, state, finding, pdf } = row;
+  const { key, id, state, finding, pdf } = row;
+  const own = row.isUnsaved ? "not saved" : row.own;
   const onclick = () => desk.visit(() => desk.session.examOf(row));
   const link = { href: pdf, target: "_blank", dataset: { name: `pdf ${key}` } };
   return element(

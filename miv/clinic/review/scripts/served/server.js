@@ -4,19 +4,27 @@ import { Refusal } from "../desk/session.js";
 
 const GONE = "The server does not answer. Start “miv review” again.";
 const RESTARTED = "The server was started again. Open the address that it printed, in another tab.";
+const CUT_OFF = [0, 403, 421]; // No server, one with a new token, or one with another result.
+
+let result;
+
+// Every request then names the page's result, since another may be served at this port later.
+export function askOnlyAbout(name) {
+  result = name;
+}
 
 // `isPassing` says that the same request may well succeed later.
 export class Failure extends Refusal {
   constructor(status, { error, revision }) {
     super(status === 403 ? RESTARTED : error);
-    const isCutOff = status === 0 || status === 403;
+    const isCutOff = CUT_OFF.includes(status);
     Object.assign(this, { status, revision, isCutOff, isPassing: isCutOff || status >= 500 });
   }
 }
 
 // A value of `query` may be a list.
 export function addressOf(path, query = {}) {
-  const pairs = Object.entries(query).flatMap(([name, own]) =>
+  const pairs = Object.entries({ ...query, result }).flatMap(([name, own]) =>
     [own].flat().map((one) => [name, one]),
   );
   return `/api/${path}?${new URLSearchParams(pairs)}`;

@@ -11,7 +11,7 @@ export class ServedSession extends Session {
   #sittings = new WeakMap(); // By examination.
   #changed = new Set();
   #rows = [];
-  #hasDropped = false;
+  #dropped = []; // The keys of the examinations whose answers from a closed tab did not fit.
   #isResuming = false;
 
   // `moveOn` asks for a server's new address, and takes the work there.
@@ -50,17 +50,13 @@ export class ServedSession extends Session {
     const sitting =
       this.pending.find(({ isStuck }) => isStuck) ?? this.pending.find((one) => one.trouble);
     const trouble = sitting?.trouble ?? this.outage;
-    if (!trouble) {
-      const text = "A closed tab left unsaved answers that no longer fit their examination.";
-      const dismiss = () => ((this.#hasDropped = false), this.desk.draw());
-      return this.#hasDropped && { text, actions: { Dismiss: dismiss } };
-    }
+    if (!trouble) return this.#dropped.length > 0 && this.#droppedNotice();
     const actions = trouble.isCutOff ? { "It has a new address…": this.moveOn } : {};
     if (!sitting) return { text: trouble.message, actions };
-    const text = `Not saved (${sitting.exam.id}). ${trouble.message}`;
-    if (!sitting.isStuck)
-      return { text: `${text} Your answers are kept, and sent again.`, actions };
-    if (trouble.revision) actions["Keep this window's answers"] = () => sitting.overwrite();
+    const whose = sitting.isTakenOver ? "a closed tab's answers" : "this window's answers";
+    const text = `Not saved: ${whose} on ${sitting.exam.id}. ${trouble.message}`;
+    if (!sitting.isStuck) return { text: `${text} They are kept, and sent again.`, actions };
+    if (trouble.revision) actions[`Keep ${whose}`] = () => sitting.overwrite();
     actions["Drop them, and open it again"] = () => this.#drop(sitting);
     return { text, actions };
   }
@@ -87,6 +83,7 @@ export class ServedSession extends Session {
   // Open work comes first, from the oldest on. What is done follows, from the newest on.
   async rows() {
     const rows = await get("cases", { reader: this.reader });
+    for (const row of rows) row.isUnsaved = Boolean(this.#pendingOn(row.key)?.trouble);
     const ranked = rows.map((row, at) => ({ row, rank: rankOf(row), at }));
     ranked.sort((a, b) => a.rank - b.rank || (a.rank < DONE ? a.at - b.at : b.at - a.at));
     this.#rows = ranked.map(({ row }) => ({ ...row, pdf: row.finding && this.#pdf(row.key) }));
@@ -166,10 +163,18 @@ export class ServedSession extends Session {
       if (isOpen) this.desk.open(sitting.exam);
     } catch (error) {
       if (error.isPassing) throw error;
-      this.#hasDropped = true;
+      this.#dropped.push(record.key);
     }
     this.unsaved.remove(record);
     this.desk.draw();
+  }
+
+  #droppedNotice() {
+    const ids = this.#rows.filter(({ key }) => this.#dropped.includes(key)).map(({ id }) => id);
+    const text =
+      `A closed tab's unsaved answers on ${ids.join(", ") || "an examination"} are dropped, ` +
+      "since the examination has changed.";
+    return { text, actions: { Dismiss: () => ((this.#dropped = []), this.desk.draw()) } };
   }
 
   #drop(sitting) {
@@ -200,9 +205,9 @@ export class ServedSession extends Session {
 }
 
 // Where a row stands in the work list.
-function rankOf({ own, state, hasSigned }) {
+function rankOf({ own, state, hasSigned, isUnsaved }) {
   if (state === "failed") return FAILED;
-  if (own === "begun") return BEGUN;
+  if (own === "begun" || isUnsaved) return BEGUN;
   if (hasSigned) return state === "disputed" ? DONE : DONE + 1;
   return { disputed: TO_SETTLE, signed: SIGNED_BY_OTHERS }[state] ?? NEW;
 }

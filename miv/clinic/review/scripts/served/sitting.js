@@ -6,13 +6,13 @@ import { History } from "../model/history.js";
 import { Recording } from "./recording.js";
 import { Failure, get, send } from "./server.js";
 import { Supply } from "./supply.js";
-import { THIS_TAB } from "./unsaved.js";
+import { newOpening } from "./unsaved.js";
 
 const PAUSE_MS = 200; // Answers that follow closely on each other go in one save.
 
 export class Sitting {
   trouble = null; // Why the last save failed.
-  #tabs = [THIS_TAB];
+  #tabs = [newOpening()];
   #changes = 0;
   #savedChanges = 0;
   #confirmed; // The answers that the server holds.
@@ -46,9 +46,14 @@ export class Sitting {
     return Boolean(this.history.reading.signedAt) && this.#confirmed.has(this.history.signature);
   }
 
-  // Whether the work no longer fits the result, so that the reader must choose what becomes of it.
+  // Whether the server refuses the work, so that the reader must choose what becomes of it.
   get isStuck() {
-    return [404, 409].includes(this.trouble?.status);
+    return this.trouble?.isPassing === false;
+  }
+
+  // Whether it holds a closed tab's answers, which have never been saved.
+  get isTakenOver() {
+    return this.#tabs.length > 1 && !this.#savedChanges;
   }
 
   // Whether the server has been given a record's answers, by a tab that took them over.
@@ -77,7 +82,7 @@ export class Sitting {
     if (examKey !== this.exam.key) throw new RangeError("The dispute has changed.");
     const history = new History(this.exam, answers);
     Object.assign(this, { history, revision });
-    this.#tabs = [THIS_TAB, ...tabs];
+    this.#tabs.push(...tabs);
   }
 
   changed() {

@@ -3,7 +3,14 @@
 //
 // Each tab holds a lock as long as it is open, so another can tell whose records it may take over.
 
-export const THIS_TAB = crypto.getRandomValues(new Uint32Array(3)).join("-");
+const THIS_TAB = crypto.getRandomValues(new Uint32Array(3)).join("-");
+let openings = 0;
+
+// Names one opening of an examination in this tab. The server lets a save replace only what the
+// same opening has saved, or one whose record it has taken over.
+export function newOpening() {
+  return `${THIS_TAB}/${++openings}`;
+}
 
 export class Unsaved {
   constructor(result) {
@@ -11,7 +18,7 @@ export class Unsaved {
     navigator.locks.request(THIS_TAB, () => new Promise(() => {}));
   }
 
-  // A record's `tabs` begin with the tab that wrote it.
+  // A record's `tabs` begin with the opening that wrote it.
   put(record) {
     use(() => localStorage.setItem(this.#key(record), JSON.stringify(record)));
   }
@@ -27,11 +34,11 @@ export class Unsaved {
     const open = (await navigator.locks.query()).held.map(({ name }) => name);
     const read = (key) => use(() => JSON.parse(localStorage.getItem(key)));
     const records = Object.keys(localStorage).filter(isOurs).map(read);
-    return records.filter((record) => record?.tabs && !open.includes(record.tabs[0]));
+    return records.filter((record) => record?.tabs && !open.includes(record.tabs[0].split("/")[0]));
   }
 
-  #key({ tabs, key }) {
-    return `${this.prefix}${tabs[0]}:${key}`;
+  #key({ tabs }) {
+    return this.prefix + tabs[0];
   }
 }
 

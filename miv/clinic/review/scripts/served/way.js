@@ -2,7 +2,7 @@
 
 import { Refusal, identity } from "../desk/session.js";
 import { $, confirmed, plural } from "../views/dom.js";
-import { get, send } from "./server.js";
+import { askOnlyAbout, get, send } from "./server.js";
 import { ServedSession } from "./session.js";
 import { Unsaved } from "./unsaved.js";
 
@@ -11,6 +11,7 @@ const ADDRESS = /http:\/\/(127\.0\.0\.1|localhost):[0-9]+\/\?token=[0-9a-f]+/;
 
 // See main.js.
 export function servedWay(desk) {
+  askOnlyAbout(desk.page.result);
   const unsaved = new Unsaved(desk.page.result);
   let [readers, isMoving] = [null, false];
 

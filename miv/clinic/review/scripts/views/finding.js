@@ -15,6 +15,11 @@ import { SIZE_HINT, isBadSize, largestSize, reaches, referral } from "../model/r
 import { $, colourOf, element, listed, plural } from "./dom.js";
 import { drawViewer, frameCommands, frameOf, viewerNode } from "./frames.js";
 
+const DISPUTED =
+  "Another reader has signed something else. There is no finding until a third settles it.";
+const SETTLED = "The readers differed, and another has settled it. The PDF has the finding.";
+const SECOND = "If you differ from a colleague who has signed, the finding is withdrawn.";
+
 export function findingScreen(desk) {
   const { exam, reading, view } = desk;
   const polyps = polypsOf(exam, reading);
@@ -54,17 +59,17 @@ function heading({ exam, reading, questions, session }) {
   const which = `${unsized.length > 1 ? "polyps" : "polyp"} ${new Intl.ListFormat("en-GB").format(unsized)}`;
   const needed = outcome === "undecided" ? `The referral depends on the size of ${which}. ` : "";
   const hint = `${needed}The rule refers for ${exam.rule.text}.`;
-  const disputed =
-    "Another reader has signed something else. There is no finding until a third settles it.";
+  const { isDisputed, isSettled, isSecond } = session.standing(exam);
   if (session.isSigned(exam))
     return {
       question: `Signed by ${session.reader} on ${reading.signedAt.slice(0, 16).replace("T", " at ")}`,
-      hint: session.standing(exam).isDisputed ? disputed : hint,
+      hint: isDisputed ? DISPUTED : isSettled ? SETTLED : hint,
     };
   if (reading.signedAt) return { question: "Not signed yet: waiting for the server", hint };
   if (!questions.isDone)
     return { question: "The finding so far", hint: "Some questions are still open." };
-  return { question: `Sign this finding of ${plural(sizes.length, "polyp")}?`, hint };
+  const question = `Sign this finding of ${plural(sizes.length, "polyp")}?`;
+  return { question, hint: isSecond ? `${hint} ${SECOND}` : hint };
 }
 
 function theRest({ exam, reading }) {

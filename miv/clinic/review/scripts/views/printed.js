@@ -4,13 +4,16 @@ import { bestOf, entryOf, polypsOf, referralOf, sizesOf } from "../model/reading
 import { largestSize } from "../model/referral.js";
 import { $, element, plural } from "./dom.js";
 import { frameOf } from "./frames.js";
+import { whyNoFinding } from "./surroundings.js";
 
-export function fillPrinted({ exam, reading, session }) {
+export function fillPrinted(desk) {
+  const { exam, session } = desk;
+  $("printed").hidden = !exam; // It may still hold the last reader's finding.
+  if (!exam) return;
+  const { reading } = desk;
   const [polyps, outcome] = [polypsOf(exam, reading), referralOf(exam, reading)];
   const signedAt = session.isSigned(exam) && reading.signedAt;
-  const title = session.standing(exam).isDisputed
-    ? "Disputed: no finding"
-    : "Colon capsule finding";
+  const title = whyNoFinding(session.standing(exam)) || "Colon capsule finding";
   const dismissed = reading.pieces.filter(({ state }) => state === "dismissed").length;
   const largest = largestSize(sizesOf(exam, reading));
   const texts = {

@@ -25,6 +25,12 @@ export function drawSurroundings(desk) {
   );
 }
 
+// Why what this reader has signed is not the finding, if it is not.
+export function whyNoFinding({ isDisputed, isSettled }) {
+  if (isDisputed) return "Disputed: no finding";
+  return isSettled ? "Not the finding: another reader has settled it" : "";
+}
+
 function drawTop({ page, session, exam, reading, questions, view }) {
   const outcome = referralOf(exam, reading);
   const soFar = questions.isDone ? "" : " so far";
@@ -35,6 +41,7 @@ function drawTop({ page, session, exam, reading, questions, view }) {
     progress: session.progress,
     count: `${plural(polypsOf(exam, reading).length, "polyp")}${soFar}`,
     referral: `Referral: ${outcome}`,
+    "no-finding": whyNoFinding(session.standing(exam)),
     "reader-shown": session.reader,
   };
   for (const [id, text] of Object.entries(texts)) setText($(id), text);
@@ -42,6 +49,7 @@ function drawTop({ page, session, exam, reading, questions, view }) {
   $("referral").hidden = !questions.isDone;
   $("referral").dataset.referral = outcome;
   $("signed").hidden = !session.isSigned(exam);
+  $("no-finding").hidden = !texts["no-finding"];
   $("amending").hidden = !session.standing(exam).hasSigned || Boolean(reading.signedAt);
   $("settling").hidden = !exam.opinions.length || Boolean(reading.signedAt);
   $("unfamiliar").hidden = !exam.facts.unfamiliar;
