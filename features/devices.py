@@ -5,8 +5,8 @@ import itertools
 import os
 import socket
 import warnings
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
@@ -92,11 +92,21 @@ def autocast(device: torch.device, precision: Precision) -> torch.autocast:
     return torch.autocast(device.type, getattr(torch, precision) if reduced else None, reduced)
 
 
-def exact_float32(device: torch.device, precision: Precision) -> AbstractContextManager[object]:
-    """Return a context in which float32 is exact. CUDA's convolutions would round to TF32."""
-    if device.type == "cuda" and precision == "float32":
-        return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
-    return nullcontext()
+@contextmanager
+def exact_float32(device: torch.device, precision: Precision) -> Iterator[None]:
+    """Keep float32 exact. CUDA's convolutions would round to TF32.
+
+    torch's older switch, `allow_tf32`, raises once any code in the process has used this one.
+    """
+    if device.type != "cuda" or precision != "float32":
+        yield
+        return
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before
 
 
 def supported(precision: Precision, device: torch.device) -> Precision:

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -108,8 +108,19 @@ class Encoder:
                 yield embeddings, colours
 
     def _encoded(self, pixels: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        pixels = pixels.to(self.device)
-        return self.embed(pixels).numpy(force=True), colour_histograms(pixels).numpy(force=True)
+        """Encode a batch. Whenever the GPU's memory runs out, halve what it gets at once."""
+        while True:
+            with suppress(torch.OutOfMemoryError):
+                parts = (part.to(self.device) for part in pixels.split(self._batch_size))
+                done = [(self.embed(part), colour_histograms(part)) for part in parts]
+                embeddings, colours = map(torch.cat, zip(*done, strict=True))
+                return embeddings.numpy(force=True), colours.numpy(force=True)
+            if (tried := min(self._batch_size, len(pixels))) == 1:
+                raise InputError(
+                    f"{self.device} has too little free memory to encode one frame with "
+                    f"{self.spec.model}. Stop what else uses it, or choose the device cpu."
+                )
+            self._batch_size = tried // 2
 
     def _compiled(self, spec: EncoderSpec, file: Path, cache: Path | None) -> list[Stage]:
         """Return a network's stages as graphs, or none if it must run in torch."""

@@ -6,7 +6,7 @@ import uuid
 import pytest
 import torch
 
-from features.devices import choose_device, worker_device
+from features.devices import choose_device, exact_float32, worker_device
 from storage import InputError
 
 
@@ -63,3 +63,14 @@ def test_a_card_that_is_counted_and_cannot_be_used_gives_way_to_the_cpu(monkeypa
     assert "driver on your system is too old.). The CPU is used" in said[0]
     with pytest.raises(InputError, match=r"too old.*choose the device cpu"):
         choose_device("cuda")
+
+
+@pytest.mark.parametrize("chosen", ["tf32", "ieee"])
+def test_float32_is_exact_on_a_card_whatever_other_code_has_chosen(request, chosen):
+    convolutions = torch.backends.cudnn.conv
+    before, convolutions.fp32_precision = convolutions.fp32_precision, chosen
+    request.addfinalizer(lambda: setattr(convolutions, "fp32_precision", before))
+    with exact_float32(torch.device("cuda"), "float32"):
+        assert convolutions.fp32_precision == "ieee"
+    with exact_float32(torch.device("cuda"), "bfloat16"):
+        assert convolutions.fp32_precision == chosen

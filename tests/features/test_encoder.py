@@ -237,3 +237,23 @@ def test_the_settings_mean_and_std_reach_the_network(frames):
         expected = model(transform(Image.open(frames[0].path))[None])
     found = published_checkpoint(features, "float32")
     np.testing.assert_allclose(encode(found, frames[:1]), expected, atol=1e-4)
+
+
+def test_running_out_of_memory_halves_the_batch(checkpoint, frames, monkeypatch):
+    """A stand-in for a small GPU raises torch's own error."""
+    found, sizes, embed = checkpoint(), [], Encoder.embed
+    expected = encode(found, frames[:12])
+
+    def on_a_small_card(self, pixels):
+        sizes.append(len(pixels))
+        if len(pixels) > room:
+            raise torch.OutOfMemoryError
+        return embed(self, pixels)
+
+    monkeypatch.setattr(Encoder, "embed", on_a_small_card)
+    room = 4
+    np.testing.assert_allclose(encode(found, frames[:12]), expected, atol=1e-4)
+    assert sizes == [12, 6, 3, 3, 3, 3]
+    room = 0
+    with pytest.raises(InputError, match="too little free memory to encode one frame"):
+        encode(found, frames[:2])
