@@ -1,6 +1,7 @@
 # A matcher of your own, on the built-in matcher's encoder. docs/method.md explains it.
 features:
-  - name: dinov2
+  - &built_in
+    name: dinov2
     model: "transformers:facebook/dinov2-small"
     layers: [6, 8]
     centre: true
@@ -9,6 +10,12 @@ features:
     framing: disc
     levelled: true
     upright: true
+  # The same with an adapter to your frames. It is chosen only if it matches better.
+  - <<: *built_in
+    name: dinov2_adapted
+    adapter: true
+adapter:
+  pictures: 8000
 grid:
   poolings: [whitened]
 splits:

@@ -24,7 +24,7 @@ from tests.flows.reports import Study
 
 @pytest.fixture(scope="module")
 def best(new_site, services):
-    site, (features,) = new_site(), load_config("best", None).model_dump(mode="json")["features"]
+    site, (features, _) = new_site(), load_config("best", None).model_dump(mode="json")["features"]
     site.manifest = write_box_cohort(
         site.folder / "boxes", polyps_per_patient=[2] * 7, side=64, alarms=2
     )
