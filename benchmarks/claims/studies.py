@@ -1,22 +1,28 @@
 """Running a benchmark's two studies: the paper's recipe, and ours on the same backbone."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from flows.planning.extractions import find_extractions, refuse_leaks, study_rows
-from flows.planning.fits import plan_fits, resolved, split_cohort
+from flows.planning.fits import FitPlan, plan_fits, resolved, split_cohort
 from flows.planning.job import Job
 from flows.steps.study.stages import extract_stage, pretrain_stage
 from flows.steps.study.tasks import fit_head
+from miv.settings import HeadSettings
 from miv.verification.design.design import Design
+from miv.verification.design.exemplars import draw_exemplars
+from miv.verification.heads.loading import load_head
+from miv.verification.heads.scoring import score_exemplars
 from miv.verification.results.controls import CONTROLS
+from miv.verification.results.metrics import auc
 from miv.verification.results.study import Model
 from storage.store.feature_set import FeatureSet, read_all
-from storage.workspace.fits import is_fitted, load_scores
+from storage.workspace.fits import is_fitted, load_scores, load_weights
 from storage.workspace.splits import TEST
 
 _RESNET = {"model": "resnet18.a1_in1k", "image_size": 64, "precision": "float32"}
@@ -41,6 +47,15 @@ class Benchmark:
     """Whether to add the middle layers averaged over five turns."""
 
 
+class Probes(NamedTuple):
+    """A fitted head's test AUC on altered exemplars. They show what it takes from the bag."""
+
+    any_query: float
+    """With the queries shuffled, so that no bag shows its query's polyp."""
+    single_bags: float
+    """With each negative bag showing one polyp, in the roles of the positive bag."""
+
+
 @dataclass(frozen=True)
 class Scored:
     """A benchmark's design, and all that was scored on it."""
@@ -51,6 +66,8 @@ class Scored:
     models: list[Model]
     controls: dict[tuple[str, str], np.ndarray]
     """The test scores by feature set and control."""
+    probes: dict[tuple[str, str], Probes]
+    """By feature set and head."""
 
 
 def run_benchmark(benchmark: Benchmark, folds: int | None) -> Scored:
@@ -60,7 +77,8 @@ def run_benchmark(benchmark: Benchmark, folds: int | None) -> Scored:
         parts = [part for job in jobs for part in _run(job, folds)]
     controls = {key: scores for part in parts for key, scores in part.controls.items()}
     models = [model for part in parts for model in part.models]
-    return Scored(parts[0].design, parts[0].patients, models, controls)
+    probes = {key: own for part in parts for key, own in part.probes.items()}
+    return Scored(parts[0].design, parts[0].patients, models, controls, probes)
 
 
 def _jobs(benchmark: Benchmark) -> Iterator[Job]:
@@ -105,19 +123,34 @@ def _run(job: Job, folds: int | None) -> Iterator[Scored]:
             ]
             if calls:
                 list(workers.run(fit_head, calls, gpu=True))
-            models = [
-                Model(
-                    plan.features,
-                    head,
-                    {f: load_scores(workspace, plan.key(head, f)) for f in plan.folds[:folds]},
-                )
-                for head in heads
-            ]
-            stored = FeatureSet(workspace.store / plan.features / plan.version)
-            design, encoded = plan.design(stored.keys), read_all(stored)
-            test = design.exemplars(TEST)
-            controls = {
-                (plan.features, own.name): own.scores(getattr(encoded, own.reads), test)
-                for own in CONTROLS
-            }
-            yield Scored(design, stored.keys["patient_id"].to_numpy(), models, controls)
+            yield _scored(plan, heads, plan.folds[:folds])
+
+
+def _scored(plan: FitPlan, heads: list[HeadSettings], folds: range) -> Scored:
+    workspace, name = plan.workspace, plan.features
+    stored = FeatureSet(workspace.store / name / plan.version)
+    design, encoded = plan.design(stored.keys), read_all(stored)
+    test, rng = design.exemplars(TEST), np.random.default_rng(0)
+    single = replace(design.settings, negative_bags="single")
+    altered = (
+        replace(test, query=rng.permutation(test.query)),
+        draw_exemplars(design.polyps_in(TEST), single, rng),
+    )
+
+    def probes(model: Model) -> Probes:
+        weights = load_weights(workspace, plan.key(model.head, model.best_fold))
+        embeddings = torch.from_numpy(encoded.embedding)
+        head = load_head(model.head, weights, embeddings.device)
+        return Probes(*(auc(e.labels, score_exemplars(head, embeddings, e).logit) for e in altered))
+
+    models = [
+        Model(name, head, {fold: load_scores(workspace, plan.key(head, fold)) for fold in folds})
+        for head in heads
+    ]
+    return Scored(
+        design,
+        stored.keys["patient_id"].to_numpy(),
+        models,
+        {(name, own.name): own.scores(getattr(encoded, own.reads), test) for own in CONTROLS},
+        {(name, model.head.name): probes(model) for model in models},
+    )

@@ -30,7 +30,9 @@ class Tables:
         )
         heads = ["features", "head", "validation accuracy (%)", "test accuracy (%)"]
         tables = [
-            _table([*heads, "validation AUC", "test AUC"], self._models()),
+            _table(
+                [*heads, "validation AUC", "test AUC", "any query", "single bags"], self._models()
+            ),
             _table(["features", "control", "test AUC", "within a patient"], self._controls()),
             _table(["claim", "difference", "verdict"], self._claims()),
         ]
@@ -50,6 +52,7 @@ class Tables:
                 f"{100 * accuracy(self._test.labels, logit):.1f}",
                 _over_folds([auc(*own) for own in folds], ".3f"),
                 _interval(self._auc(model.features, model.head.name), ".3f"),
+                *(f"{own:.3f}" for own in self._scored.probes[model.features, model.head.name]),
             ]
 
     def _controls(self) -> Iterator[list[str]]:
