@@ -175,11 +175,22 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(tiny, frames, 
 
 @pytest.mark.parametrize(
     ("family", "optimiser", "width"),
+    [("vit", "adamw", 768), ("efficientnet", "lars", 2048), ("convnext", "lars", 1024)],
+)
+def test_the_papers_families_have_its_optimisers_and_widths(family, optimiser, width):
+    features = Features.model_validate(f"{family}_simclr")
+    with torch.device("meta"):
+        network = timm.create_model(features.model)
+    assert (features.optimiser, network.num_features) == (optimiser, width)
+
+
+@pytest.mark.parametrize(
+    ("family", "optimiser", "width"),
     [
         ("resnet50", "lars", 2048),
-        ("vit", "adamw", 768),
-        ("efficientnet", "lars", 2048),
-        ("convnext", "lars", 1024),
+        ("vit_tiny_patch16_224", "adamw", 192),
+        ("efficientnet_b0", "lars", 1280),
+        ("convnext_atto", "lars", 320),
         ("transformers:facebook/dinov2-small", "adamw", 384),
     ],
 )
@@ -188,12 +199,12 @@ def test_each_architecture_is_pretrained_and_then_encodes(
 ):
     features, weights = Features.model_validate(f"{family}_simclr"), None
     assert features.optimiser == optimiser
-    if family in {"vit", "efficientnet", "convnext"}:  # Random weights, as a local file.
+    if "_" in family:  # A small member of its family, with random weights in a local file.
         weights = tmp_path / "random.safetensors"
         save_file(timm.create_model(features.model).state_dict(), weights)
     start = checkpoint(features.model, weights, image_size=32)
     run = pretraining(start, optimiser, replace(SHORT, epochs=1, warmup_epochs=0))
-    run.save = lambda checkpoint: None  # Over a gigabyte. Other tests resume from checkpoints.
+    run.save = lambda checkpoint: None  # It is large. Other tests resume from checkpoints.
     run.run(PretrainingFrames(frames[:4], frames[16:]), checkpoint=tmp_path / "checkpoint")
     save_file(run.best, tmp_path / "trained.safetensors")
     spec = replace(start.spec, weights=hash_tensors(run.best))
@@ -209,7 +220,7 @@ def test_each_architecture_is_pretrained_and_then_encodes(
         projected = encode(replace(spec, projection=True))
         assert projected.shape == (2, 512)
         np.testing.assert_allclose(np.linalg.norm(projected, axis=1), 1, rtol=1e-5)
-    for file in tmp_path.iterdir():  # Gigabytes, which pytest would keep.
+    for file in tmp_path.iterdir():  # pytest would keep them.
         file.unlink()
 
 
