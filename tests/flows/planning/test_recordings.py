@@ -54,6 +54,7 @@ def test_a_test_patient_is_known_by_name_by_file_or_by_frame_and_stays_out(tmp_p
     frames = sampled(folder, {"P7": named, "a": listed[0], "b": copy, "learner": learner})
     clips = frames.groupby("patient_id")["clip"].agg(set).to_dict()
     assert clips == {"learner": {-1}, "P70": {1}}
+    assert sampled(folder / "listed", {"a": listed[0]}).empty
 
 
 def test_videos_and_folders_give_evenly_spread_clips_without_blank_frames(tmp_path):
