@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/miv demo
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder -m "not faults"
 
 # The tests again, with every dependency at its lower bound.
 test-oldest:
@@ -46,6 +46,7 @@ bench-gpu:
 KILLS ?= 100
 faults: $(READY)
 	$(BIN)/python -m benchmarks.faults.trials --kills $(KILLS)
+	$(BIN)/pytest -m faults
 
 # The secrets of docker-compose.yml. What the file already sets is kept.
 .env:

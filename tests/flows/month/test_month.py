@@ -125,6 +125,7 @@ def clinic(tmp_path):
     return Clinic(tmp_path)
 
 
+@pytest.mark.faults
 def test_a_month_loses_no_answer_and_no_signature(clinic, visitor, tmp_path):
     out, first, second, third = clinic.result.folder, visitor(), visitor(), visitor()
     batches = NAMES[:4], NAMES[4:8], NAMES[8:]
