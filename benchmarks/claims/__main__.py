@@ -9,7 +9,7 @@ import pandas as pd
 from benchmarks.claims.generated import write_generated
 from benchmarks.claims.real import SOURCES, recordings_of, write_real
 from benchmarks.claims.studies import Benchmark, run_benchmark
-from benchmarks.claims.tables import Tables
+from benchmarks.claims.tables import ClaimTables
 from flows.runtime.progress import on_terminal
 
 # Few, long sequences: many exemplars of each, and negative bags that show one other polyp.
@@ -55,7 +55,7 @@ def main() -> None:
     )
     for name, benchmark in benchmarks:
         with on_terminal():
-            text = f"# {name}\n\n{Tables(run_benchmark(benchmark, given.folds))}"
+            text = f"# {name}\n\n{ClaimTables(run_benchmark(benchmark, given.folds))}"
         (folder / f"{name}.md").write_text(text, encoding="utf-8")
         print(text)
 

@@ -13,7 +13,7 @@ _ATTENTION = ("vema", "dba_l1", "dba_l2")
 _PAPERS_HEADS = ("mean", "max", *_ATTENTION)
 
 
-class Tables:
+class ClaimTables:
     """Every interval comes from one jackknife over the test patients, so all are paired."""
 
     def __init__(self, scored: Scored) -> None:

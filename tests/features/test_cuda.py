@@ -8,6 +8,7 @@ import torch
 
 from features.devices import choose_device
 from features.encoder import Encoder
+from features.pretraining.material import PretrainingFrames
 from features.pretraining.run import Pretraining
 from features.settings import SimclrSettings
 from storage.errors import InputError
@@ -61,7 +62,7 @@ def test_pretraining_follows_the_cpu_and_resumes_there(
     def history(device, name, epochs):
         settings = replace(SHORT, epochs=epochs)
         run = Pretraining(start, optimiser="lars", settings=settings, seed=0, device=device)
-        run.run(frames[:12], frames[12:], checkpoint=tmp_path / name)
+        run.run(PretrainingFrames(frames[:12], frames[12:]), checkpoint=tmp_path / name)
         return run.history
 
     ours, expected = history(cuda, "gpu", 2), history(CPU, "cpu", 2)

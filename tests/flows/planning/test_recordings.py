@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from features.settings import SimclrSettings
-from flows.planning.recordings import recorded_frames
+from flows.planning.recordings import patients_named, recorded_frames
 from storage.errors import InputError
 from storage.files.identity import hash_file
 
@@ -84,3 +84,8 @@ def test_a_wrong_folder_or_a_damaged_recording_is_named(tmp_path):
     with pytest.raises(InputError, match=r"(?s)b\.mp4.*--skip-unreadable"):
         sampled(tmp_path)
     assert len(sampled(tmp_path, skip=True)) == 3
+
+
+def test_a_patient_who_joins_the_cohort_later_is_found_in_the_recordings_names():
+    patients = ["P7", "p 8", "P70", "9"]
+    assert patients_named(["2024_p-007_front", "P08", "P9"], patients) == {"P7", "p 8"}
