@@ -5,6 +5,7 @@ import shutil
 
 # The page waits a moment before it takes an answer. Here that moment ends at once, or when told.
 # It also sends unsaved answers again after a tenth of its usual two seconds.
+# A closed dialog tells the page so only with the next frame, and is in `dialogs` until then.
 TIMERS = """
 const wait = window.setTimeout.bind(window);
 window.held = null;
@@ -12,11 +13,16 @@ window.tick = () => new Promise((resolve) => wait(resolve, 0));
 window.setTimeout = (run) => (window.held ? window.held.push(run) : wait(run, 0));
 const repeat = window.setInterval.bind(window);
 window.setInterval = (run, pause) => repeat(run, pause === 2000 ? 200 : pause);
+window.dialogs = new Set();
+const { showModal } = HTMLDialogElement.prototype;
+HTMLDialogElement.prototype.showModal = function () { dialogs.add(this); showModal.call(this); };
+addEventListener("close", ({ target }) => target.open || dialogs.delete(target), true);
 """
 SETTLED = """async () => {
   const has = (selector) => document.querySelector(selector);
   const isWaiting = () => {
     if (has("body[aria-busy=true]")) return !has("#confirm[open]");
+    if ([...dialogs].some((dialog) => !dialog.open)) return true;
     if (has("dialog[open], #desk[hidden]")) return false;
     const isServerGone = has("#storage-notice")?.textContent.includes("new address");
     return has(".frame[aria-busy=true]") ? !isServerGone : has("#stage[aria-busy=true]");

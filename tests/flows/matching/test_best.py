@@ -205,7 +205,7 @@ def test_real_neighbours_in_one_frame_are_never_merged(best, shared, tmp_path):
 
 
 def test_unfamiliar_frames_are_announced_until_the_matcher_is_calibrated(
-    miv, best, elsewhere, page, reader, tmp_path
+    miv, best, elsewhere, reader, tmp_path
 ):
     counts = Matcher.load(best.matcher).identify(elsewhere).counts.set_index("patient_id")
     frames = read_detections(elsewhere).frames
@@ -215,7 +215,7 @@ def test_unfamiliar_frames_are_announced_until_the_matcher_is_calibrated(
         output = miv("identify", furthest, "--matcher", matcher, "--out", tmp_path / "out")
         reader.open(tmp_path / "out" / "review.html")
         flagged = pd.read_csv(tmp_path / "out" / "counts.csv")["unfamiliar"].any()
-        return "look unlike" in output, flagged, page.is_visible("#unfamiliar")
+        return "look unlike" in output, flagged, reader.page.is_visible("#unfamiliar")
 
     before = {path: path.read_bytes() for path in best.matcher.iterdir()}
     assert identify(best.matcher) == (True, True, True)
