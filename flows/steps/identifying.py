@@ -50,10 +50,11 @@ def identify_into(
     result, each = Result.open(folder, create=True, tell=warn), list(flags_in(checked))
     with changing_examinations(result.folder, tell):
         refuse(list(_follow_ups(result, each)), "Nothing was changed.")
-        earlier = [case for case in result.cases() if case.record.is_listed]
-        parts.cache.take_over(case.folder for case in earlier)  # A corrected id costs no encoding.
+        keys = {key_of(flags.heading) for flags in each}
+        others = [case for case in result.cases() if case.record.is_listed and case.key not in keys]
+        parts.cache.take_over(case.folder for case in others)  # A corrected id costs no encoding.
         cases, warnings = count_into(result, each, parts, share, referral)
-        warnings += _take_out_others(result, earlier, each)
+        warnings += _take_out_others(result, others, each)
         counted = map(CountTables.of, each, (case.proposal() for case in cases))
         tables = CountTables.join(list(counted), checked.listed.index)
         faults = publish_with_page(result, boxes=tables.boxes)
@@ -76,12 +77,11 @@ def _follow_ups(result: Result, each: Sequence[Flags]) -> Iterator[str]:
             )
 
 
-def _take_out_others(result: Result, earlier: Sequence[Case], each: Sequence[Flags]) -> list[str]:
+def _take_out_others(result: Result, others: Sequence[Case], each: Sequence[Flags]) -> list[str]:
     """Take out the earlier examinations that the table lacks, and return what to warn of."""
-    keys = {key_of(flags.heading) for flags in each}
     successors = {flags.content: flags.heading for flags in each if len(flags.rows)}
     lacking, warnings = [], []
-    for case in (case for case in earlier if case.key not in keys):
+    for case in others:
         if successor := successors.get(case.flags().content):
             warnings.append(moved_warning(case, successor))
         else:

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from flows.runtime.progress import terminal
 from flows.runtime.workers.local import COLLECT_RARELY
 from miv.simulation.generated.cohorts import write_cohort, write_detections
 
+RELEASED = Path(__file__).parents[1] / "formats" / "version-2.tar.xz"
 ODD_PATIENTS = ["<script>alert(1)</script>", "007", "7", "NA", "a/b", "=1+1"]
 RESNET = {"name": "small", "model": "resnet18.a1_in1k", "image_size": 64}
 # Tests of the machinery use a very small network, with random weights in the site's file `w`.
@@ -169,6 +171,13 @@ def finished(new_site, cluster):
     site.configure(features=[RESNET, RESNET | {"name": "small_simclr"}])
     run_study(site, cluster)
     return site
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    with tarfile.open(RELEASED) as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("released"), filter="data")
+    return folder
 
 
 @pytest.fixture(scope="session")

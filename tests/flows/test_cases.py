@@ -13,19 +13,11 @@ from features.encoder import Encoder
 from flows import Matcher
 from miv.clinic.cases.result import Result
 from storage.tables.frame_table import read_cohort
-
-RELEASED = Path(__file__).parents[1] / "formats" / "version-2.tar.xz"
+from tests.flows.conftest import RELEASED
 
 
 def table(path):
     return pd.read_csv(path, dtype=str, keep_default_na=False)
-
-
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    with tarfile.open(RELEASED) as archive:
-        archive.extractall(folder := tmp_path_factory.mktemp("released"), filter="data")
-    return folder
 
 
 @pytest.fixture

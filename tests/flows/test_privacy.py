@@ -4,8 +4,6 @@ import math
 import signal
 import subprocess
 import sys
-import tarfile
-from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -15,7 +13,6 @@ from features.encoder import Encoder
 from storage.workspace.outputs import parts_of
 from tests.disk import is_private, modes, texts, write_texts
 
-RELEASED = Path(__file__).parents[1] / "formats" / "version-2.tar.xz"
 KILLED_BEFORE_THE_TABLE_IS_REPLACED = """
 import os, signal, sys
 def kill(event, details):
@@ -29,13 +26,6 @@ main()
 
 class Stopped(BaseException):
     """Ends a command on the spot. Nothing that is encoded is saved on the way out."""
-
-
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    with tarfile.open(RELEASED) as archive:
-        archive.extractall(folder := tmp_path_factory.mktemp("released"), filter="data")
-    return folder
 
 
 @pytest.fixture

@@ -161,23 +161,30 @@ class Case:
 
     def counting(self, works: Sequence[Work]) -> list[Work]:
         """Return the signatures among these works that count for the present boxes."""
-        return counting_signatures([w for w in works if self.is_present(w.reading.groups_id)])
+        return counting_signatures(self._on_present_boxes(works))
 
     def outcome(self, works: Sequence[Work] | None = None) -> Outcome:
         """Return the outcome of these works, by default of the stored signatures."""
         works = self.signatures() if works is None else works
-        return decide([w for w in works if self.is_present(w.reading.groups_id)], self.examination)
+        return decide(self._on_present_boxes(works), self.examination)
+
+    def _on_present_boxes(self, works: Sequence[Work]) -> list[Work]:
+        return [work for work in works if self.is_present(work.reading.groups_id)]
 
     def sitting(self, reader: str, settles: Sequence[str] = ()) -> Sitting | None:
         """Return a reader's own review, or with `settles` their settlement of that dispute."""
         wanted = (identity(reader), tuple(settles))
         return next((one for one in self.sittings if (one.who, one.settles) == wanted), None)
 
+    def place(self, one: Work | Sitting) -> tuple[str, tuple[str, ...], str]:
+        """Return who works, in which role, and on which boxes. Each place has one sitting."""
+        groups_id = one.reading.groups_id if isinstance(one, Work) else one.groups_id
+        return one.who, one.settles, self.boxes_id(groups_id)
+
     def sitting_of(self, work: Work) -> Sitting | None:
         """Return the sitting that this work goes on with. Its boxes may be earlier ones."""
-        wanted = (work.who, work.settles, self.boxes_id(work.reading.groups_id))
-        places = ((s, (s.who, s.settles, self.boxes_id(s.groups_id))) for s in self.record.sittings)
-        return next((sitting for sitting, place in places if place == wanted), None)
+        wanted = self.place(work)
+        return next((one for one in self.record.sittings if self.place(one) == wanted), None)
 
     def saved(self, sitting: Sitting) -> SavedWork:
         record = read_record("work", path := self.work_file(sitting))

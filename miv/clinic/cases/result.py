@@ -143,7 +143,7 @@ class Result:
             before = case = self.case(key)
             held = case.signatures()
             for work in works:
-                own = [one for one in held if _is_same_place(case, one, work)]
+                own = [one for one in held if case.place(one) == case.place(work)]
                 if work.reading.signed and any(work.is_same_signature(one) for one in own):
                     continue
                 if work.reading.signed and all(one.moment <= work.moment for one in own):
@@ -262,10 +262,3 @@ def _with_later_work(case: Case, work: Work) -> Case:
     ours, theirs = ((one.moment, one.reading.signed) for one in (work, saved.work))
     is_later = ours >= theirs and work != saved.work
     return changes.with_work(case, work, None, saved.revision + 1) if is_later else case
-
-
-def _is_same_place(case: Case, a: Work, b: Work) -> bool:
-    """Whether two are one reader's, in the same role and on the same boxes."""
-    return (
-        len({(one.who, one.settles, case.boxes_id(one.reading.groups_id)) for one in (a, b)}) == 1
-    )
