@@ -34,7 +34,7 @@ def real(frames: Path, folder: Path, epochs: int | None) -> Iterator[tuple[str, 
         settings = {"splits": {"file": str(splits)}, "exemplars": _REAL_EXEMPLARS}
         unlabelled, workspace = recordings if recordings.exists() else None, folder / source
         benchmark = Benchmark(
-            cohort, unlabelled, workspace, settings, epochs or 12, 0.3, turns=True
+            cohort, unlabelled, workspace, settings, epochs or 40, 0.3, turns=True
         )
         yield f"{source}-to-{other}", benchmark
 
