@@ -89,7 +89,7 @@ def _plan_encoded(
         spec = None
     is_downloaded, pretraining, hashes = spec is not None, "", pictures_of(frames, features.view)
     if features.simclr:
-        seen, pretraining = pretraining_frames(frames, splits, job.config), "to do"
+        seen, pretraining = pretraining_frames(job, frames, splits), "to do"
         if spec:
             run = PretrainingPlan.of(job.workspace, features, spec, seen, job.config)
             spec = run.trained(job.workspace)

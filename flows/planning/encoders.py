@@ -15,7 +15,7 @@ from features.settings import OUTPUT, EncoderSpec, Precision
 from features.weights import Hub, hash_weights
 from flows.config.settings import Config, Features, Network
 from flows.planning.job import Job
-from flows.planning.recordings import ids_in, recorded_frames
+from flows.planning.recordings import recorded_frames
 from storage.errors import InputError
 from storage.files.atomic import replacing_file
 from storage.files.layout import Workspace
@@ -137,7 +137,6 @@ class PretrainingPlan:
         config: Config,
     ) -> "PretrainingPlan":
         """Plan a run on `frames` from `pretraining_frames`, in a folder named by its inputs."""
-        frames = _without_forgotten(frames, Forgotten.read(workspace))
         inputs, keep = _inputs(features, start, frames, config), config.simclr.keep
         by_loss = cls(features, start, frames, PretrainingFolder.of(workspace, inputs), False)
         if not features.adapter and (keep == "loss" or (not keep and by_loss.trained(workspace))):
@@ -185,16 +184,6 @@ def _inputs(
     return inputs | ({"clips": frames["clip"].tolist()} if (frames["clip"] >= 0).any() else {})
 
 
-def _without_forgotten(frames: pd.DataFrame, forgotten: Forgotten) -> pd.DataFrame:
-    """Leave out the recordings of patients whom `miv forget` has removed."""
-    patients = frames["patient_id"]
-    gone = {
-        who for who in patients[frames[RECORDED]].unique() if forgotten.names(ids_in(who)).any()
-    }
-    gone.update(patients[forgotten.shows(frames["frame_hash"])])
-    return frames[~(frames[RECORDED] & patients.isin(gone))]
-
-
 def passages_of(frames: pd.DataFrame) -> list[np.ndarray]:
     """Return the places of each passage's rows in `pretraining_frames`, if it has two or more."""
     passages = frames.groupby(["patient_id", "polyp_id"], sort=False).indices
@@ -202,13 +191,12 @@ def passages_of(frames: pd.DataFrame) -> list[np.ndarray]:
     return sorted((rows for rows in passages.values() if len(rows) > 1 and shown[rows[0]]), key=min)
 
 
-def pretraining_frames(
-    frames: pd.DataFrame, splits: Mapping[str, int], config: Config
-) -> pd.DataFrame:
+def pretraining_frames(job: Job, frames: pd.DataFrame, splits: Mapping[str, int]) -> pd.DataFrame:
     """Select SimCLR's training and held-out frames, from the cohort and any recordings.
 
     Blank frames are left out, and so is every image that a test patient has.
     """
+    config = job.config
     split, settings = frames["patient_id"].map(splits), config.simclr
     forbidden = frames.loc[split == TEST, "frame_hash"]
     chosen = frames[split.notna() & ~frames["frame_hash"].isin(forbidden)]
@@ -219,8 +207,9 @@ def pretraining_frames(
     chosen = chosen.assign(held_out=chosen["patient_id"].isin(patients[:count]), clip=-1)
     chosen[RECORDED] = False
     if settings.recordings:
-        learners, skip = set(patients[count:]), config.skip_unreadable
-        more = recorded_frames(frames, learners, settings, skip_unreadable=skip)
+        learners, forgotten = set(patients[count:]), Forgotten.read(job.workspace)
+        skip = config.skip_unreadable
+        more = recorded_frames(frames, learners, forgotten, settings, skip_unreadable=skip)
         more = more[~more["frame_hash"].isin(chosen["frame_hash"])]
         more = more.assign(polyp_id="", held_out=False, **{RECORDED: True})
         chosen = pd.concat([chosen, more], ignore_index=True) if len(more) else chosen

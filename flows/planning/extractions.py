@@ -12,7 +12,6 @@ from flows.planning.fits import encoder_request
 from flows.planning.imported import imported_versions
 from flows.planning.inputs import listed_cohort
 from flows.planning.job import Job
-from flows.planning.recordings import patients_named
 from storage.errors import InputError, refuse
 from storage.files.layout import Workspace
 from storage.files.s3 import place_of
@@ -21,6 +20,7 @@ from storage.store.feature_store import FeatureStore
 from storage.tables.columns import KEYS, corners_of
 from storage.tables.pictures import shared_images
 from storage.workspace.pretrainings import learned_frames, recorded_patients
+from storage.workspace.recording_names import patients_named
 from storage.workspace.splits import TEST
 
 

@@ -2,8 +2,8 @@
 
 import math
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
@@ -17,9 +17,12 @@ from storage.files.litter import is_litter
 from storage.frames.images import SUFFIXES
 from storage.frames.sources import Frame
 from storage.frames.video import Video, looks_like_video
+from storage.importers.inbox.exam_file import read_exam_file
 from storage.tables.columns import natural_order
 from storage.tables.inspection import Inspected, inspect_frames
 from storage.wording import plural
+from storage.workspace.forgetting.register import Forgotten
+from storage.workspace.recording_names import folded, ids_in
 
 _CLIP = 8  # Frames.
 _LAYOUT = "Give each patient a video or a folder there, named by the patient's id."
@@ -28,8 +31,21 @@ _Stream = list[Frame]
 """The frames of one video, or of one folder of images, in order."""
 
 
+@dataclass(frozen=True)
+class _Entry:
+    """One patient's videos and images, and every id that their names may hold."""
+
+    files: list[Path] = field(default_factory=list)
+    ids: set[str] = field(default_factory=set)
+
+
 def recorded_frames(
-    cohort: pd.DataFrame, learners: set[str], settings: SimclrSettings, *, skip_unreadable: bool
+    cohort: pd.DataFrame,
+    learners: set[str],
+    forgotten: Forgotten,
+    settings: SimclrSettings,
+    *,
+    skip_unreadable: bool,
 ) -> pd.DataFrame:
     """Sample the recordings. Of the cohort's patients, only `learners` are sampled.
 
@@ -37,14 +53,19 @@ def recorded_frames(
     which teaches as labels do. So a patient of the cohort, who is validated on, has the clip -1.
     """
     owners, entries = _Owners(cohort), _entries(Path(settings.recordings or ""))
-    known = {name: owners.of_files(name, files) for name, files in entries.items()}
-    wanted = [name for name in entries if known[name] <= learners]
+    known = {name: owners.of_entry(entry) for name, entry in entries.items()}
+    wanted = [
+        name
+        for name, entry in entries.items()
+        if known[name] <= learners and not forgotten.resembles(entry.ids)
+    ]
     parts = []
     for name in wanted:
-        streams = list(_streams(entries[name], skip_unreadable))
+        streams = list(_streams(entries[name].files, skip_unreadable))
         clips = _clips(streams, settings.recorded_frames / len(wanted), settings.frame_step)
         rows = _inspected(clips, skip_unreadable)
-        if len(rows) and (own := known[name] | owners.of_frames(rows["frame_hash"])) <= learners:
+        own = known[name] | owners.of_frames(rows["frame_hash"])
+        if len(rows) and own <= learners and not forgotten.shows(rows["frame_hash"]).any():
             parts.append(rows.assign(patient_id=min(own, default=name), is_paired=not own))
     frames = pd.concat(parts or [_inspected([], True).assign(patient_id="", is_paired=False)])
     clip = frames.groupby(["patient_id", "clip"], sort=False).ngroup().to_numpy()
@@ -54,18 +75,6 @@ def recorded_frames(
         f"{plural(len(entries), 'unlabelled recording')}. Test and held-out patients stay out."
     )
     return frames.drop_duplicates("frame_hash")
-
-
-def ids_in(name: str) -> list[str]:
-    """Return every id that a name may hold: for `P7_front`, that is P7, front, and the whole."""
-    starts, ends = ([word.span()[end] for word in re.finditer(r"[^\W_]+", name)] for end in (0, 1))
-    return [name, *(name[start:end] for start in starts for end in ends if start < end)]
-
-
-def patients_named(names: Iterable[str], patients: Iterable[str]) -> set[str]:
-    """Return the patients whose id is in one of these recordings' names, however it is spelled."""
-    spelled = {_folded(own) for name in names for own in ids_in(name)}
-    return {patient for patient in patients if _folded(patient) in spelled}
 
 
 class _Owners:
@@ -78,38 +87,50 @@ class _Owners:
                 found.setdefault(own, set()).add(patient)
             return found
 
-        self._by_id = patients_by(cohort["patient_id"].map(_folded))
+        self._by_id = patients_by(cohort["patient_id"].map(folded))
         self._by_file = patients_by(cohort["path"].map(os.path.realpath))
         self._by_hash = patients_by(cohort["frame_hash"])
 
-    def of_files(self, name: str, files: list[Path]) -> set[str]:
-        named = (self._by_id.get(_folded(own), set()) for own in ids_in(name))
-        listed = (self._by_file.get(os.path.realpath(file), set()) for file in files)
+    def of_entry(self, entry: _Entry) -> set[str]:
+        named = (self._by_id.get(folded(own), set()) for own in entry.ids)
+        listed = (self._by_file.get(os.path.realpath(file), set()) for file in entry.files)
         return set().union(*named, *listed)
 
     def of_frames(self, hashes: pd.Series) -> set[str]:
         return set().union(*(self._by_hash.get(own, set()) for own in hashes))
 
 
-def _folded(name: str) -> str:
-    """Spell an id without case, punctuation or leading zeros, which differ between systems."""
-    return " ".join(part.lstrip("0") for part in re.findall(r"\d+|[^\W\d_]+", name.casefold()))
-
-
-def _entries(folder: Path) -> dict[str, list[Path]]:
-    """List each patient's videos and images."""
+def _entries(folder: Path) -> dict[str, _Entry]:
+    """List each patient's videos and images. As in an inbox, an exam.yaml can name the patient."""
     if not folder.is_dir():
         raise InputError(f"simclr.recordings: {folder} is not a folder. {_LAYOUT}")
-    entries: dict[str, list[Path]] = {}
+    by_top: dict[Path, list[Path]] = {}
     for file in _files(folder):
-        top, *inner = file.relative_to(folder).parts
-        if inner or looks_like_video(file):
-            entries.setdefault(top if inner else file.stem, []).append(file)
-        else:
+        if file.parent == folder and not looks_like_video(file):
             raise InputError(f"simclr.recordings: {file} belongs to no patient. {_LAYOUT}")
-    if not entries:
+        by_top.setdefault(folder / file.relative_to(folder).parts[0], []).append(file)
+    if not by_top:
         raise InputError(f"simclr.recordings: {folder} holds no video or image. {_LAYOUT}")
+    entries: dict[str, _Entry] = {}
+    for top, files in by_top.items():
+        name, stated = (
+            (top.name, read_exam_file(top).patient_id) if top.is_dir() else (top.stem, "")
+        )
+        entry = entries.setdefault(stated or name, _Entry())
+        entry.files.extend(files)
+        entry.ids.update(ids_in(name), ids_in(stated or name), _ids_below(top, files))
     return entries
+
+
+def _ids_below(top: Path, files: Iterable[Path]) -> set[str]:
+    """Return the ids in the names of inner folders and videos, as in `2024/P7_front.mp4`.
+
+    A bare number counts only as a whole name, since `front_1.mp4` is a part and not patient 1.
+    """
+    places = {file if looks_like_video(file) else file.parent for file in files}
+    parts = {part for place in places for part in place.relative_to(top).parts}
+    names = {Path(part).stem if looks_like_video(part) else part for part in parts}
+    return {own for name in names for own in ids_in(name) if own == name or not own.isdigit()}
 
 
 def _files(folder: Path) -> Iterator[Path]:

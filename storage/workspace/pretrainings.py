@@ -80,8 +80,12 @@ def learned_frames(workspace: Workspace, encoder: Mapping[str, Any]) -> set[str]
 
 def recorded_patients(workspace: Workspace, encoder: Mapping[str, Any]) -> set[str]:
     """Return the names of the unlabelled recordings that an encoder has learned from."""
-    tables = (run.frames() for run in _runs_behind(workspace, encoder))
-    return {name for table in tables for name in table.loc[table[RECORDED], "patient_id"]}
+    return {own for run in _runs_behind(workspace, encoder) for own in recordings_in(run.frames())}
+
+
+def recordings_in(frames: pd.DataFrame) -> set[str]:
+    """Return the names of the unlabelled recordings in a run's table of frames."""
+    return set(frames.loc[frames[RECORDED], "patient_id"])
 
 
 def _runs_behind(workspace: Workspace, encoder: Mapping[str, Any]) -> Iterator[PretrainingFolder]:

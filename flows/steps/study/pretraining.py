@@ -33,7 +33,7 @@ def plan_pretraining(job: Job, cohort: FrameTable, workers: Workers) -> list[Pre
     if not wanted:
         return []
     splits = split_cohort(job.workspace, job.source, cohort.frames, job.config, keep=True)
-    frames = pretraining_frames(cohort.frames, splits, job.config)
+    frames = pretraining_frames(job, cohort.frames, splits)
     starts = [pretrained_encoder(job, f, workers.precision) for f in wanted]
     return [
         PretrainingPlan.of(job.workspace, features, start, frames, job.config)

@@ -19,6 +19,7 @@ from storage.files.layout import Workspace
 from storage.tables.frame_table import FrameTable
 from storage.tables.listing import line_of
 from storage.wording import plural
+from storage.workspace.recording_names import folded
 from storage.workspace.splits import MARK_LENGTH
 
 
@@ -28,6 +29,7 @@ class Forgotten:
 
     salt: str = field(default_factory=secrets.token_hex)
     patients: frozenset[str] = frozenset()
+    """Each id as it was given, and in a form that its other spellings share."""
     frames: frozenset[str] = frozenset()
     weights: frozenset[str] = frozenset()
     """The hashes of the SimCLR encoders that learned from these frames."""
@@ -53,7 +55,7 @@ class Forgotten:
     ) -> "Forgotten":
         """Return the register with more patients' ids, frames' hashes, or things made from them."""
         more: dict[str, Any] = {
-            "patients": map(self._hidden, patients),
+            "patients": (self._hidden(form) for who in patients for form in _forms(who)),
             "frames": (self._hidden(frame[:MARK_LENGTH]) for frame in frames),
             **made,
         }
@@ -62,6 +64,10 @@ class Forgotten:
     def names(self, ids: Iterable[str]) -> np.ndarray:
         """Return for each id whether it is a forgotten patient's."""
         return self._among(self.patients, list(ids))
+
+    def resembles(self, ids: Iterable[str]) -> bool:
+        """Return whether any of these ids is a forgotten patient's, however it is spelled."""
+        return bool(self.names(form for who in ids for form in _forms(who)).any())
 
     def shows(self, hashes: Iterable[str]) -> np.ndarray:
         """Return for each frame's hash, or start of one, whether it is a forgotten patient's."""
@@ -107,3 +113,7 @@ class Forgotten:
 
     def _hidden(self, text: str) -> str:
         return hmac.digest(self.salt.encode(), text.encode(errors="replace"), "sha256")[:12].hex()
+
+
+def _forms(patient: str) -> tuple[str, str]:
+    return patient, f"\0{folded(patient)}"  # No id starts so, and `names` stays exact.

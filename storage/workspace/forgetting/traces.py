@@ -18,7 +18,8 @@ from storage.workspace.fits import fit_file
 from storage.workspace.forgetting.holdings import Holdings
 from storage.workspace.forgetting.register import Forgotten
 from storage.workspace.matchers import learned_from
-from storage.workspace.pretrainings import PretrainingFolder
+from storage.workspace.pretrainings import PretrainingFolder, recordings_in
+from storage.workspace.recording_names import ids_in, patients_named
 from storage.workspace.studies import StudyRecord
 
 
@@ -77,9 +78,11 @@ def find_traces(workspace: Workspace, patients: Collection[str]) -> Traces:
     cut_extractions, extractions = _extractions(workspace, held, forgotten, versions)
     is_news = bool(named) or forgotten.patients != before.patients or workspace.forgetting.exists()
     kept = {folder: r for folder, r in held.studies.items() if r and folder not in studies}
+    tables = (table for table in held.pretrainings.values() if table is not None)
+    recordings = (name for table in tables for name in recordings_in(table))
     return Traces(
         forgotten=forgotten,
-        known=frames.keys(),
+        known=frames.keys() | patients_named(recordings, patients),
         sharing=sharing,
         cohorts=_cohorts(held, forgotten),
         cut_versions=cut,
@@ -120,7 +123,10 @@ def _pretrainings(held: Holdings, forgotten: Forgotten) -> tuple[Forgotten, list
     found = {
         run
         for run, table in held.pretrainings.items()
-        if table is None or _names(table, forgotten) or forgotten.shows(table["frame_hash"]).any()
+        if table is None
+        or _names(table, forgotten)
+        or forgotten.resembles(own for name in recordings_in(table) for own in ids_in(name))
+        or forgotten.shows(table["frame_hash"]).any()
     }
     results = {run: _result(run) for run in held.pretrainings}
     while True:

@@ -66,7 +66,7 @@ def test_one_frame_of_a_test_patient_keeps_its_new_owner_out_of_all_training(job
     for grown in (joined(*rest, frame), joined(*rest)):
         after = split(job, grown)
         assert after[owner] == TEST
-        assert owner not in set(pretraining_frames(grown, after, job.config)["patient_id"])
+        assert owner not in set(pretraining_frames(job, grown, after)["patient_id"])
 
 
 def test_a_cohort_that_mixes_test_frames_into_every_patient_is_told_why_it_cannot_be_split(job):
@@ -101,7 +101,7 @@ def test_blank_frames_are_in_no_exemplar_and_no_view_of_simclr(job):
     fits, head = plan(job, frames), job.config.heads[0]
     assert set(frames["frame"][fits.design(frames[KEYS]).polyps.rows]) == {*range(20)} - {0, 7}
     assert fits.key(head, 1) != clean.key(head, 1)
-    seen = pretraining_frames(frames, fits.splits, job.config)
+    seen = pretraining_frames(job, frames, fits.splits)
     assert set(seen["frame"]) == {*range(20)} - {0, 7}
 
 

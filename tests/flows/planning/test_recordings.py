@@ -10,9 +10,14 @@ import pytest
 from PIL import Image
 
 from features.settings import SimclrSettings
-from flows.planning.recordings import patients_named, recorded_frames
+from flows.planning.recordings import recorded_frames
 from storage.errors import InputError
 from storage.files.identity import hash_file
+from storage.files.layout import Workspace
+from storage.workspace.forgetting.register import Forgotten
+from storage.workspace.forgetting.traces import find_traces
+from storage.workspace.pretrainings import RECORDED, PretrainingFolder
+from storage.workspace.recording_names import patients_named
 
 
 def picture(seed):
@@ -36,13 +41,15 @@ def write_video(path, count):
         video.mux(stream.encode())
 
 
-def sampled(folder, paths=None, *, skip=False, **settings):
+def sampled(folder, paths=None, *, skip=False, forgotten=None, **settings):
     """Sample beside a cohort in which `learner` is in a fold, and the others are test patients."""
     paths = paths or {}
     rows = [(who, str(path), hash_file(path)) for who, path in paths.items()]
     cohort = pd.DataFrame(rows, columns=["patient_id", "path", "frame_hash"])
     settings = SimclrSettings(recordings=str(folder), **settings)
-    return recorded_frames(cohort, {"learner"}, settings, skip_unreadable=skip)
+    return recorded_frames(
+        cohort, {"learner"}, forgotten or Forgotten(), settings, skip_unreadable=skip
+    )
 
 
 def test_a_test_patient_is_known_by_name_by_file_or_by_frame_and_stays_out(tmp_path):
@@ -55,6 +62,34 @@ def test_a_test_patient_is_known_by_name_by_file_or_by_frame_and_stays_out(tmp_p
     clips = frames.groupby("patient_id")["clip"].agg(set).to_dict()
     assert clips == {"learner": {-1}, "P70": {1}}
     assert sampled(folder / "listed", {"a": listed[0]}).empty
+
+
+def test_a_test_patient_is_known_by_an_exam_file_or_by_an_inner_name(tmp_path):
+    folder = tmp_path / "recordings"
+    names = ["case/front", "2024/P8_rear", "2025/001", "P9/front_1", "P9 in May"]
+    for at, name in enumerate(names):
+        write_frames(folder / name, 10 * at)
+    (folder / "case" / "exam.yaml").write_text("patient_id: P7")
+    (folder / "P9 in May" / "exam.yaml").write_text("patient_id: P9")
+    cohort = dict(zip(["P7", "P8", "1"], write_frames(tmp_path / "cohort", 100), strict=True))
+    assert sampled(folder, cohort)["patient_id"].tolist() == ["P9"] * 6
+
+
+def test_a_forgotten_patient_is_known_by_any_spelling_or_by_a_frame(tmp_path):
+    names = ["p-007_front", "renamed", "P70"]
+    _, renamed, _ = (write_frames(tmp_path / name, 10 * at) for at, name in enumerate(names))
+    forgotten = Forgotten().adding(patients=["P7"], frames=[hash_file(renamed[1])])
+    assert set(sampled(tmp_path, forgotten=forgotten)["patient_id"]) == {"P70"}
+    assert forgotten.names(["P7", "p7", "p 7"]).tolist() == [True, False, False]
+
+
+def test_forgetting_finds_the_runs_that_learned_from_a_patients_recording(tmp_path):
+    workspace = Workspace.at(tmp_path)
+    runs = [PretrainingFolder(workspace.pretraining / (digit * 16)) for digit in "01"]
+    for run, name in zip(runs, ["p-007_front", "P70"], strict=True):
+        run.begin(pd.DataFrame({"patient_id": [name], "frame_hash": name, RECORDED: True}))
+    traces = find_traces(workspace, ["P7"])
+    assert (traces.pretrainings, "P7" in traces.known) == ([runs[0].path], True)
 
 
 def test_videos_and_folders_give_evenly_spread_clips_without_blank_frames(tmp_path):
