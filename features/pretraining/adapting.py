@@ -167,9 +167,12 @@ def _sample(
     count = len(frames.training)
     order = rng.random(math.ceil(count / _RUN)).repeat(_RUN)[:count].argsort(kind="stable")
     taken = np.sort(order[:most])
-    clips = np.full(count, NO_CLIP) if frames.clips is None else frames.clips
+    clips = np.full(len(taken), NO_CLIP) if frames.clips is None else frames.clips[taken]
+    # A clip is cut where frames were left out, since those on either side are no neighbours.
+    pieces = np.cumsum((np.diff(taken, prepend=0) > 1) | (np.diff(clips, prepend=0) != 0))
+    clips = np.where(clips == NO_CLIP, NO_CLIP, pieces)
     patients = taken if frames.patients is None else frames.patients[taken]
-    return [frames.training[place] for place in taken], clips[taken], torch.from_numpy(patients)
+    return [frames.training[place] for place in taken], clips, torch.from_numpy(patients)
 
 
 def _draw_pairs(clips: np.ndarray, views: int, rng: np.random.Generator) -> Tensor:

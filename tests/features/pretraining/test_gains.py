@@ -9,9 +9,9 @@ import torch
 from safetensors.torch import save_file
 
 from features.encoder import Encoder
-from features.pretraining.adapting import train_adapter
+from features.pretraining.adapting import _sample, train_adapter
 from features.pretraining.history import History
-from features.pretraining.material import NO_CLIP, partners
+from features.pretraining.material import NO_CLIP, PretrainingFrames, partners
 from features.pretraining.run import Pretraining
 from features.settings import AdapterSettings, SimclrSettings
 from features.weights import hash_tensors
@@ -89,3 +89,13 @@ def test_a_positive_is_a_neighbour_in_the_same_clip_or_the_frame_itself():
     clips, places = np.array([NO_CLIP, NO_CLIP, 0, 0, 0, 1, 1]), np.arange(7).repeat(30)
     pairs = zip(places, partners(places, clips, np.random.default_rng(0)), strict=True)
     assert {(a, b) for a, b in pairs if a != b} == {(2, 3), (3, 2), (3, 4), (4, 3), (5, 6), (6, 5)}
+
+
+def test_sampling_a_long_clip_pairs_no_frames_across_a_gap():
+    frames = PretrainingFrames(range(400), [], np.repeat([NO_CLIP, 0, 1, 2], 100))
+    rng = np.random.default_rng(0)
+    taken, clips, _ = _sample(frames, 100, rng)
+    own, other = np.array(taken), np.take(taken, partners(np.arange(100), clips, rng))
+    assert set(other - own) == {-1, 0, 1}
+    assert (own // 100 == other // 100).all()
+    assert (own == other)[own < 100].all()
