@@ -91,9 +91,9 @@ def _results(study: Path) -> pd.DataFrame:
 def _read(study: Path, features: str | None) -> Side:
     results, record = _results(study), StudyRecord.read(study)
     results["chosen"] = results["chosen"].str.casefold() == "true"
-    if features is not None and features not in record.versions:
-        known = some(list(record.versions))
-        raise InputError(f"{study} has no feature set {features!r}. It has: {known}.")
+    known = results["features"].unique().tolist()
+    if features is not None and features not in known:
+        raise InputError(f"{study} has no feature set {features!r}. It has: {some(known)}.")
     try:
         rows = results if features is None else results[results["features"] == features]
         rows = rows.astype({"val_auc": float, "val_loss": float})

@@ -1,10 +1,13 @@
 import io
 import shutil
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 from pypdf import PdfReader
 
+from flows.config.files import load_config
+from flows.steps.study.aggregation import _repeats
 from miv.verification.report.page import published_results, published_rows
 from tests.flows.reports import Study, rows_of
 
@@ -94,6 +97,12 @@ def test_a_study_whose_settings_were_edited_wrongly_gets_a_message(
     file = shutil.copytree(finished.study, tmp_path / "study", ignore=ignored) / "config.yaml"
     file.write_text(file.read_text().replace(old, new))
     assert message in miv("compare", file.parent, "--out", tmp_path / "out", status=2)
+
+
+@pytest.mark.parametrize(("adapted", "repeats"), [("a", {"dinov2_adapted": "dinov2"}), ("b", {})])
+def test_a_pretraining_that_kept_its_start_is_not_listed_beside_it(adapted, repeats):
+    record = SimpleNamespace(versions={"dinov2": "a", "dinov2_adapted": adapted})
+    assert _repeats(record, load_config("best", None)) == repeats
 
 
 def test_only_the_papers_rows_that_a_study_has_are_shown():

@@ -1,6 +1,6 @@
 """The steps of aggregation: a trained study's tables, report and matcher, as one folder."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -81,8 +81,10 @@ def _write_study(
     from miv.verification.results.predictions import read_test_predictions, write_predictions
 
     config = Config.model_validate(record.settings)
-    sets = {n: FeatureSet(workspace.store / n / made) for n, made in record.versions.items()}
-    results = _gather(workspace, record, config)
+    repeats = _repeats(record, config)
+    versions = {n: made for n, made in record.versions.items() if n not in repeats}
+    sets = {n: FeatureSet(workspace.store / n / made) for n, made in versions.items()}
+    results = _gather(workspace, record, config, sets)
     model = results.headline
     encoded = read_all(sets[model.features])
     spec = EncoderSpec.from_record(sets[model.features].provenance["encoder"])
@@ -130,6 +132,7 @@ def _write_study(
         "/".join(Path(record.cohort).parts[-2:]),
         {features: s.provenance | {"version": s.version} for features, s in sets.items()},
         _pretrainings(workspace, sets),
+        repeats,
         _in_paper(config),
         record.unreadable,
     )
@@ -163,11 +166,20 @@ def _in_paper(config: Config) -> dict[str, str]:
     }
 
 
-def _gather(workspace: Workspace, record: StudyRecord, config: Config) -> Results:
+def _repeats(record: StudyRecord, config: Config) -> dict[str, str]:
+    """Map each feature set whose pretraining kept its start to the set that is that start."""
+    plain = {record.versions[own.name]: own.name for own in config.features if not own.simclr}
+    trained = {own.name: record.versions[own.name] for own in config.features if own.simclr}
+    return {name: plain[made] for name, made in trained.items() if made in plain}
+
+
+def _gather(
+    workspace: Workspace, record: StudyRecord, config: Config, sets: Iterable[str]
+) -> Results:
     models = [
         Model(features, head, {f: load_scores(workspace, key) for f, key in enumerate(keys, 1)})
-        for features, by_head in record.fits.items()
-        for head, keys in zip(config.heads, by_head, strict=True)
+        for features in sets
+        for head, keys in zip(config.heads, record.fits[features], strict=True)
     ]
     design = Design(record.frames, record.splits, config.exemplars, config.seed)
     return Results(design, record.frames, models)
