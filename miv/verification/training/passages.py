@@ -16,8 +16,9 @@ def match_passages(embeddings: Tensor, passages: Polyps, held_out: np.ndarray) -
     """Return an AUC for each held-out passage. embeddings: (row, width); held_out: (passage,).
 
     Each frame is compared with the other half of its own passage, and with that half of each rival:
-    the patient's other passages, or all others if there is none. The embeddings are whitened first,
-    on the passages that are not held out, since any head can learn that much by itself.
+    the patient's other passages, or the other held-out ones if there is none. Training frames would
+    be too easy as rivals. The embeddings are whitened first, on the passages that are not held out,
+    since any head can learn that much by itself.
     """
     learned = passages.where(~held_out)
     whitening = fit_whitening(embeddings[learned.rows], learned.length.tolist())
@@ -29,7 +30,7 @@ def match_passages(embeddings: Tensor, passages: Polyps, held_out: np.ndarray) -
     def auc(own: int) -> float:
         first, second = halves[own]
         cosines = torch.cat([unit[first] @ bags[:, 1].T, unit[second] @ bags[:, 0].T])
-        others = np.arange(len(passages)) != own
+        others = held_out & (np.arange(len(passages)) != own)
         near = others & (passages.patient == passages.patient[own])
         rivals = cosines[:, near if near.any() else others].flatten()
         return (1 + (cosines[:, own, None] - rivals).sign().mean().item()) / 2
