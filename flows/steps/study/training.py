@@ -42,7 +42,8 @@ def _run_fits(job: Job, plans: list[FitPlan], workers: Workers) -> int:
     """Run the fits that are not saved yet, and return their number."""
     todo = [
         (plan, head, [f for f in plan.folds if not is_fitted(job.workspace, plan.key(head, f))])
-        for plan in plans
+        # A pretraining that kept its start gives the same embeddings, and so the same fits.
+        for plan in {plan.version: plan for plan in plans}.values()
         for head in job.config.heads
     ]
     count, total = (sum(len(folds) for *_, folds in todo), len(todo) * len(plans[0].folds))
