@@ -18,7 +18,7 @@ _REAL_FOLDS = 3
 
 
 def generated(folder: Path, epochs: int | None, share: float) -> Iterator[tuple[str, Benchmark]]:
-    cohort, recordings = write_generated(folder / "generated", seed=0, share=share)
+    cohort, recordings = write_generated(folder / f"generated-{share:g}", seed=0, share=share)
     workspace = cohort.with_name("workspace")
     yield "generated", Benchmark(cohort, recordings, workspace, {}, epochs or 4, 0.1)
 

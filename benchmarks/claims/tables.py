@@ -79,8 +79,10 @@ class ClaimTables:
             yield _claim(f"one pass of {ours} beats five turns, with whitened: AUC", gain)
         gain = self._auc(ours, "attentive") - self._auc(ours, "whitened")
         yield _claim(f"attentive beats whitened, on {ours}: AUC", gain)
-        saved = self._errors_saved((ours, "attentive"), ("simclr", "dba_l1"))
-        yield _claim(f"{ours} with attentive beats the paper's recipe: errors saved", saved, "+.0%")
+        for features in adapters:
+            saved = self._errors_saved((features, "attentive"), ("simclr", "dba_l1"))
+            claim = f"{features} with attentive beats the paper's recipe: errors saved"
+            yield _claim(claim, saved, "+.0%")
 
     def _auc(self, features: str, *heads: str) -> Replicates:
         """Return the heads' mean test AUC."""
@@ -100,6 +102,8 @@ class ClaimTables:
 
 
 def _claim(claim: str, gain: Replicates, style: str = "+.3f") -> list[str]:
+    if not gain.without.any():  # As when pretraining has kept its start.
+        return [claim, "no change", ""]
     _, low, high, _ = gain.interval
     verdict = "holds" if low > 0 else "fails" if high < 0 else "cannot be resolved"
     return [claim, _interval(gain, style), verdict]
