@@ -141,12 +141,13 @@ def levelled(pixels: Tensor, inside: Tensor) -> Tensor:
         torch.tensor(values, device=pixels.device)
         for values in (_YCBCR, _LEVELLED_MEAN, _LEVELLED_SD)
     )
-    colours, inside = (pixels.permute(0, 2, 3, 1) / 255) @ to_ycbcr.T, inside.permute(0, 2, 3, 1)
-    share = inside / inside.sum((1, 2), keepdim=True).clamp(min=1)
-    centred = colours - (colours * share).sum((1, 2), keepdim=True)
-    spread = (centred.square() * share).sum((1, 2), keepdim=True).sqrt().clamp(min=1 / 255)
-    rgb = (centred / spread * sd + mean) @ to_ycbcr.inverse().T
-    return (rgb.clamp(0, 1) * 255 * inside).round().byte().permute(0, 3, 1, 2)
+    colours, inside = to_ycbcr / 255 @ pixels.flatten(2).float(), inside.flatten(2).float()
+    share = (inside / inside.sum(2, keepdim=True).clamp(min=1)).mT
+    colours -= colours @ share
+    spread = (colours.square() @ share).sqrt().clamp(min=1 / 255)
+    to_rgb = 255 * to_ycbcr.inverse()
+    rgb = torch.baddbmm((to_rgb @ mean)[:, None], to_rgb * (sd / spread.mT), colours)
+    return rgb.clamp_(0, 255).mul_(inside).round_().byte().view(pixels.shape)
 
 
 def colour_histograms(pixels: Tensor) -> Tensor:

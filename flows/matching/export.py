@@ -226,8 +226,9 @@ def _test_built_in(
 ) -> BuiltIn | None:
     if not built_in.shares_encoder(spec):
         rows = np.unique(np.concatenate([trial.recording.rows for trial in trials]))
+        source = built_in.grouper.site.zeros(len(frames))
         try:
-            source = built_in.embed_rows(frames, rows)
+            source[rows] = built_in.embed(frames.iloc[rows])
         except InputError:
             return None
         trials = [trial._replace(source=source) for trial in trials]

@@ -11,10 +11,11 @@ from flows.runtime.progress import tell, warn
 from miv.clinic.cases.case import Case
 from miv.clinic.cases.result import Result, is_result
 from miv.clinic.counting.grouper import needed_rows
+from miv.clinic.counting.looking import originals
 from miv.clinic.findings.tables import labelled_boxes
 from storage.errors import InputError, refuse
 from storage.tables.boxes import Boxes
-from storage.tables.columns import BLANK, EXAM_ID, GUESSED, optional
+from storage.tables.columns import BLANK, EXAM_ID, GUESSED, SKETCH, optional
 from storage.tables.frame_table import read_cohort, read_detections
 from storage.tables.pictures import picture_hashes, shared_images, shared_rows
 from storage.tables.rows import is_false
@@ -101,9 +102,19 @@ def _labelled(cases: Sequence[Case], parts: MatcherParts) -> Iterator[pd.DataFra
             )
             continue
         rows = rows[~rows[BLANK].astype(bool)]
+        _lend_to_repeats(case.flags().rows, parts)
         pictures = picture_hashes(rows, parts.spec.view)
         is_stored = [parts.cache.earlier.keys() >= set(own) for own in pictures]
         yield rows[is_stored] if any(is_stored) else rows
+
+
+def _lend_to_repeats(rows: pd.DataFrame, parts: MatcherParts) -> None:
+    """Give each repeat the embedding that it was counted with, so that runs keep their length."""
+    pictures, stored = picture_hashes(rows, parts.spec.view), parts.cache.earlier
+    lenders = pictures[originals(Boxes.of(rows), optional(rows, SKETCH))]
+    for own, lender in zip(pictures.flat, lenders.flat, strict=True):
+        if lender in stored:
+            stored.setdefault(own, stored[lender])
 
 
 def _unseen(frames: pd.DataFrame, parts: MatcherParts, sources: str) -> pd.DataFrame:

@@ -21,7 +21,8 @@ from flows.matching.published import BUILT_IN, graph_cache, published_weights
 from flows.runtime.progress import progress_bar, warn
 from miv.clinic.cases.flags import Flags
 from miv.clinic.cases.proposals import Proposal, Terms
-from miv.clinic.counting.grouper import Grouper, needed_rows
+from miv.clinic.counting.grouper import Grouper
+from miv.clinic.counting.looking import look_at
 from miv.clinic.counting.rule import check_share
 from miv.clinic.counting.site import Site
 from miv.clinic.counting.threads import one_thread
@@ -29,6 +30,7 @@ from miv.clinic.findings.referral import ReferralRule
 from miv.verification.heads.loading import load_head
 from storage.frames.sources import Frame
 from storage.tables.boxes import Boxes
+from storage.tables.columns import SKETCH, optional
 from storage.tables.pictures import picture_hashes, pictures_of
 from storage.workspace.matchers import MatcherFiles
 
@@ -80,6 +82,8 @@ class MatcherParts:
 
     def embed(self, frames: pd.DataFrame, advance: Advance = lambda done: None) -> Tensor:
         """Return the embeddings of a table's rows: (row, width). No picture is encoded twice."""
+        if frames.empty:
+            return self.grouper.site.zeros(0)
         view, known = self.spec.view, self.cache.used
         pictures = pictures_of(frames, view)
         names, encoded, told = self.cache.missing(pictures), 0, 0
@@ -94,18 +98,11 @@ class MatcherParts:
         values = np.stack([known[name] for name in picture_hashes(frames, view).ravel()])
         return torch.from_numpy(values.reshape(len(frames), -1)).to(self._device)
 
-    def embed_rows(
-        self, frames: pd.DataFrame, rows: np.ndarray, advance: Advance = lambda done: None
-    ) -> Tensor:
-        """Like `embed`, but encode only the rows at these places, and leave the others at zero."""
-        shift = self.grouper.site.shift
-        if len(rows) == len(frames) > 0:
-            return self.embed(frames, advance)
-        embeddings = shift.new_zeros(len(frames), len(shift))
-        if len(rows):
-            embeddings[rows] = self.embed(frames.iloc[rows], advance)
-        advance(len(frames) - len(rows))
-        return embeddings
+    def holds(self, frames: pd.DataFrame) -> list[bool]:
+        """Mark the rows that this run has the embeddings of."""
+        return [
+            self.cache.used.keys() >= set(own) for own in picture_hashes(frames, self.spec.view)
+        ]
 
     def embed_images(self, paths: Sequence[str | Path]) -> Tensor:
         """Return the embeddings of whole images, each of which also stands in for its crop."""
@@ -117,8 +114,14 @@ class MatcherParts:
         self, flags: Flags, share: float, rule: ReferralRule, advance: Advance = lambda done: None
     ) -> Proposal:
         """Encode and count one examination."""
-        boxes = Boxes.of(flags.rows)
-        embeddings = self.embed_rows(flags.rows, needed_rows(boxes), advance)
+        boxes, encoded = Boxes.of(flags.rows), []
+
+        def encode(rows: np.ndarray) -> Tensor:
+            encoded.append(len(rows))
+            return self.embed(flags.rows.iloc[rows], advance)
+
+        embeddings = look_at(boxes, optional(flags.rows, SKETCH), self.grouper, encode)
+        advance(len(boxes) - sum(encoded))
         with one_thread():
             count = self.grouper.count(boxes, embeddings, share)
         terms = Terms(matcher=self.files.identity, matcher_name=self.description.study, rule=rule)

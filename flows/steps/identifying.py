@@ -1,9 +1,9 @@
 """The steps of `identify` and `intake`: count examinations into a result, and write its page."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from flows.matching.matcher import count_warnings
@@ -22,12 +22,12 @@ from miv.clinic.cases.flags import Flags, flags_in
 from miv.clinic.cases.proposals import Proposal
 from miv.clinic.cases.result import Result
 from miv.clinic.cases.tables import CountTables
-from miv.clinic.counting.grouper import needed_rows
 from miv.clinic.findings.referral import ReferralRule
 from storage.errors import refuse
 from storage.files.access import make_folder
+from storage.frames.kept import keeping_frames
 from storage.store.examinations import EMBEDDINGS_FILE, write_embeddings
-from storage.tables.boxes import Boxes
+from storage.tables.columns import SKETCH
 from storage.tables.frame_table import FrameTable
 from storage.wording import examinations
 from storage.workspace.outputs import scratch_folder
@@ -46,9 +46,11 @@ def identify_into(
     """Make the result in `folder` match the table, give the warnings, and return its counts."""
     parts = MatcherParts(matcher, device)
     share = parts.hidden_share(hidden_share)
-    checked = table.hashed(skip_unreadable=skip_unreadable)
-    result, each = Result.open(folder, create=True, tell=warn), list(flags_in(checked))
-    with changing_examinations(result.folder, tell):
+    with ExitStack() as stack:
+        stack.enter_context(keeping_frames(folder))
+        checked = table.hashed(skip_unreadable=skip_unreadable)
+        result, each = Result.open(folder, create=True, tell=warn), list(flags_in(checked))
+        stack.enter_context(changing_examinations(result.folder, tell))
         refuse(list(_follow_ups(result, each)), "Nothing was changed.")
         keys = {key_of(flags.heading) for flags in each}
         others = [case for case in result.cases() if case.record.is_listed and case.key not in keys]
@@ -125,8 +127,8 @@ def _store_embeddings(
     rows = flags.rows.assign(
         boxes_id=flags.id, box_number=flags.numbers, **groups.set_axis(flags.rows.index)
     )
-    rows = rows.iloc[needed_rows(Boxes.of(flags.rows))]
-    values = parts.embed_rows(rows, np.arange(len(rows))).cpu().numpy()
+    rows = rows.loc[parts.holds(rows)].drop(columns=SKETCH, errors="ignore")
+    values = parts.embed(rows).cpu().numpy()
     matcher = None if parts.files.folder == BUILT_IN else parts.files.folder
     with scratch_folder(result.folder) as draft:
         write_embeddings(draft, rows, values, parts.cache.encoder, matcher=matcher)

@@ -84,12 +84,18 @@ def without_text(
         _fill(pixels, strokes)
         if len(boxes):
             pixels[words & ~np.asarray(boxed)] = 0
-    corners = outline(image).ravel().tolist()
-    pen = ImageDraw.Draw(boxed)
-    pen.polygon(corners, fill=1)
-    pen.line(corners + corners[:4], fill=1, width=round(2 * _RIM * max(image.size)), joint="curve")
+    picture = _widened(outline(image), _RIM * max(image.size))
+    ImageDraw.Draw(boxed).polygon(picture.ravel().tolist(), fill=1)
     _dim_marks(pixels, ~np.asarray(boxed))
     return Image.fromarray(pixels)
+
+
+def _widened(corners: np.ndarray, margin: float) -> np.ndarray:
+    """Move each edge of an `outline` outwards, and return the ends of all edges."""
+    following = np.roll(corners, -1, axis=0)
+    x, y = (following - corners).T
+    outwards = margin * np.c_[y, -x] / np.hypot(x, y)[:, None]
+    return np.c_[corners + outwards, following + outwards].reshape(-1, 2)
 
 
 def _dim_marks(pixels: np.ndarray, outside: np.ndarray) -> None:

@@ -1,7 +1,7 @@
 """Finding a frame's field of view: the lit image, without the text that viewers print around it."""
 
 import math
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -19,7 +19,7 @@ _PART_OF_PICTURE = 0.2
 def outline(image: Image.Image) -> np.ndarray:
     """Return the corners (corner, xy) of the convex hull of the large lit areas, in pixels.
 
-    For a frame that is almost entirely dark, return the corners of the whole frame.
+    They go clockwise. For a frame that is almost entirely dark, they are those of the whole frame.
     """
     size = np.array(image.size)
     grid = np.maximum(size * _GRID // size.max(), 1)
@@ -29,7 +29,8 @@ def outline(image: Image.Image) -> np.ndarray:
     return np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * size if hull is None else hull * size / grid
 
 
-@lru_cache(maxsize=4096)  # A frame is checked, encoded, cropped and shown, each with its outline.
+# An examination's frames are checked, encoded, cropped and shown, each time with their outlines.
+@lru_cache(maxsize=20_000)
 def _hull(bits: bytes, shape: tuple[int, int]) -> np.ndarray | None:
     """Return the hull of a mask's large areas, in cells, or None if it has none."""
     # Imported here, so that unmasked frames can be encoded on a host without SciPy.
@@ -37,15 +38,25 @@ def _hull(bits: bytes, shape: tuple[int, int]) -> np.ndarray | None:
     from scipy.spatial import ConvexHull
 
     lit = np.unpackbits(np.frombuffer(bits, np.uint8), count=math.prod(shape)).reshape(shape)
-    areas, _ = ndimage.label(ndimage.grey_opening(lit, size=_THINNEST, mode="constant"))
-    cells = np.bincount(areas[areas > 0], minlength=1)
+    areas, _ = ndimage.label(_filtered(_filtered(lit, np.bitwise_and), np.bitwise_or))
+    cells = np.bincount(areas.ravel())
+    cells[0] = 0
     if cells.max() < _LEAST_SHARE * lit.size:
         return None
-    area = (cells >= _PART_OF_PICTURE * cells.max())[areas]
+    area = (cells >= _PART_OF_PICTURE * cells.max()).take(areas)
     rows = np.flatnonzero(area.any(1))
     ends = area[rows].argmax(1), shape[1] - area[rows, ::-1].argmax(1)
     corners = np.concatenate([np.c_[x, y] for x in ends for y in (rows, rows + 1)])
     return corners[ConvexHull(corners).vertices]
+
+
+def _filtered(mask: np.ndarray, join: np.ufunc) -> np.ndarray:
+    """Erode or dilate a mask by a square. This takes a fifth of the time of SciPy's filters."""
+    mask = np.pad(mask, _THINNEST // 2)
+    for _ in "xy":
+        length = len(mask) - _THINNEST + 1
+        mask = reduce(join, (mask[start : start + length] for start in range(_THINNEST))).T.copy()
+    return mask
 
 
 def masked(image: Image.Image) -> Image.Image:
@@ -60,6 +71,7 @@ def cropped(image: Image.Image) -> Image.Image:
 
 
 def _within(image: Image.Image, corners: np.ndarray) -> Image.Image:
-    mask = Image.new("1", image.size)
-    ImageDraw.Draw(mask).polygon(corners.ravel().tolist(), fill=1)
-    return Image.composite(image, Image.new("RGB", image.size), mask)
+    outside, within = Image.new("1", image.size, 1), image.copy()
+    ImageDraw.Draw(outside).polygon(corners.ravel().tolist(), fill=0)
+    within.paste(0, mask=outside)
+    return within

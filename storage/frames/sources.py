@@ -11,6 +11,7 @@ from storage.errors import InputError
 from storage.files.s3 import place_of
 from storage.frames.boxes import Box
 from storage.frames.images import open_frame
+from storage.frames.kept import kept_frames
 from storage.frames.video import Video, is_video
 
 
@@ -36,7 +37,10 @@ class Frame(NamedTuple):
 class FrameReader(ExitStack):
     """Reads frames, and keeps the last video open so that a run of frames needs no seeking."""
 
-    _video: tuple[str, Any] | None = None
+    def __init__(self) -> None:
+        super().__init__()
+        self._video: tuple[str, Any] | None = None
+        self._kept = kept_frames.get()
 
     def from_video(self, frame: Frame) -> tuple[Image.Image, str]:
         """Decode a video's frame, and return it with its hash."""
@@ -49,6 +53,7 @@ class FrameReader(ExitStack):
             raise InputError(
                 f"{frame.path} has changed since it was first read. Run the command again."
             )
+        self._kept.add(frame_hash, image)
         return image, frame_hash
 
     def loader(self, frame: Frame) -> Callable[[], Image.Image]:
@@ -56,6 +61,8 @@ class FrameReader(ExitStack):
 
         That call decodes an image. A video must be read in order, so its frame is decoded now.
         """
+        if frame.frame_hash and frame.frame_hash in self._kept:
+            return partial(self._kept.read, frame.frame_hash)
         if is_video(frame.path):
             return self.from_video(frame)[0].copy
         return partial(open_frame, place_of(frame.path), frame_hash=frame.frame_hash)

@@ -62,6 +62,11 @@ class Boxes:
         """Whether the table gives the detections. If so, `frame` may count within each of them."""
         return bool((self.detection >= 0).all())
 
+    @property
+    def in_order(self) -> np.ndarray:
+        """The rows in the order in which each camera took them."""
+        return np.lexsort((*self.corners.T[::-1], self.frame, self.seconds, self.stream))
+
     def are_neighbours(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """Return whether one camera took these rows so close together that a detection may go on.
 

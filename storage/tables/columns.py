@@ -25,12 +25,14 @@ SECONDS = "time_seconds"
 """Added by the reader: `time` as a number, or else the frame's time in its video."""
 BLANK = "frame_is_blank"
 """Added by the reader: whether the frame shows nothing."""
+SKETCH = "frame_sketch"
+"""Added by the reader, to what is counted: the frame's `Glance.sketch`."""
 GUESSED = "polyp_id_is_guessed"
 """Added to a cohort with no labels, whose `polyp_id` then only names a run of frames."""
 QUALITY = "frame_quality"
 """Added by counting: a group's best frame is the one with the highest value."""
 CROP_HASH = "crop_hash"
-ADDED = [SECONDS, BLANK, GUESSED, QUALITY, CROP_HASH, "frame_hash"]
+ADDED = [SECONDS, BLANK, SKETCH, GUESSED, QUALITY, CROP_HASH, "frame_hash"]
 """The columns that are the product's own. A user's column of such a name is not read."""
 ROLES = ("first partial", "first full", "best full", "last full", "last partial")
 

@@ -24,6 +24,7 @@ from storage.tables.columns import (
     IDS,
     KEYS,
     SECONDS,
+    SKETCH,
     corners_of,
     frames_of,
     natural_order,
@@ -136,6 +137,8 @@ class FrameTable:
         seen = pd.DataFrame(list(good.values()), index=list(good), columns=Inspected._fields)
         frames = rows.loc[seen.index].assign(frame_hash=seen["frame_hash"].astype(str))
         frames[BLANK] = seen["blank"].astype(bool)
+        if not self.is_cohort:
+            frames[SKETCH] = seen["sketch"].astype(str)
         if seen["seconds"].notna().any():
             frames[SECONDS] = optional(frames, SECONDS, np.nan).fillna(seen["seconds"])
         table = replace(self, frames=frames, unreadable=unreadable)

@@ -1,19 +1,22 @@
 """Opening the frames that a table lists, to learn their hashes, sizes and times."""
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from itertools import chain, groupby
+from typing import NamedTuple, TypeVar
 
 from storage.errors import InputError, UnreachableError
 from storage.files.s3 import place_of
-from storage.frames.blank import is_blank
+from storage.frames.glance import Glance
 from storage.frames.images import open_frame, read_header
 from storage.frames.sources import Frame, FrameReader
 from storage.frames.video import Video, is_video
 
+T = TypeVar("T")
+
 _THREADS = 4
+_LEAST_STRETCH = 64  # Frames of a video. For fewer, a decoder of their own does not pay.
 
 
 class Inspected(NamedTuple):
@@ -23,7 +26,8 @@ class Inspected(NamedTuple):
     size: tuple[int, int]
     seconds: float
     """The frame's time in its video; NaN for an image."""
-    blank: bool
+    blank: bool = False
+    sketch: str = ""
 
 
 def inspect_frames(
@@ -34,32 +38,39 @@ def inspect_frames(
     Plain images whose hash is `known` are taken to be whole and not blank, and are not decoded.
     """
 
-    def inspect_file(path: str, numbers: list[int]) -> list[Inspected | InputError]:
-        try:
-            if is_video(path):
-                Video.open(place_of(path))  # A bad video fails once, and not again for every frame.
-        except UnreachableError:
-            raise  # The frames are not at fault, and must not be skipped as unreadable.
-        except InputError as error:
-            return [error] * len(numbers)
-        found: list[Inspected | InputError] = []
-        with FrameReader() as reader:
-            for number in numbers:
-                try:
-                    found.append(_inspect(reader, Frame(path, number=number), known))
-                except UnreachableError:
-                    raise
-                except InputError as error:
-                    found.append(error)
-        return found
+    def inspect(stretch: list[Frame], reader: FrameReader) -> list[Inspected | InputError]:
+        with reader:
+            return [_or_fault(_inspect, reader, frame, known) for frame in stretch]
 
-    numbers = defaultdict(list)
-    for path, number in sorted({frame.place for frame in frames}):
-        numbers[path].append(number)
+    places = sorted({frame.place for frame in frames})
+    videos = [path for path in dict(places) if is_video(path)]
     with ThreadPoolExecutor(_THREADS) as pool:
-        by_file = zip(numbers, pool.map(inspect_file, numbers, numbers.values()), strict=True)
-        found = {path: dict(zip(numbers[path], own, strict=True)) for path, own in by_file}
-    return [found[path][number] for path, number in (frame.place for frame in frames)]
+        # A video is indexed once, and a bad one fails once, and not again for every frame.
+        opened = zip(
+            videos, pool.map(lambda p: _or_fault(Video.open, place_of(p)), videos), strict=True
+        )
+        bad = {path: own for path, own in opened if isinstance(own, InputError)}
+        stretches = list(_stretches(places := [place for place in places if place[0] not in bad]))
+        seen = pool.map(inspect, stretches, (FrameReader() for _ in stretches))
+        found = dict(zip(places, chain.from_iterable(seen), strict=True))
+    return [bad.get(frame.path) or found[frame.place] for frame in frames]
+
+
+def _stretches(places: list[tuple[str, int]]) -> Iterator[list[Frame]]:
+    """Cut each file's frames into stretches, for the threads to share."""
+    for path, own in groupby(places, key=lambda place: place[0]):
+        frames = [Frame(path, number=number) for _, number in own]
+        size = max(_LEAST_STRETCH, math.ceil(len(frames) / _THREADS))
+        yield from (frames[start : start + size] for start in range(0, len(frames), size))
+
+
+def _or_fault(read: Callable[..., T], *arguments: object) -> T | InputError:
+    try:
+        return read(*arguments)
+    except UnreachableError:
+        raise  # The frames are not at fault, and must not be skipped as unreadable.
+    except InputError as error:
+        return error
 
 
 def _inspect(reader: FrameReader, frame: Frame, known: Collection[str]) -> Inspected:
@@ -70,6 +81,6 @@ def _inspect(reader: FrameReader, frame: Frame, known: Collection[str]) -> Inspe
     else:
         frame_hash, size = read_header(path)
         if size and frame_hash in known:
-            return Inspected(frame_hash, size, seconds, False)
+            return Inspected(frame_hash, size, seconds)
         image = open_frame(path)
-    return Inspected(frame_hash, image.size, seconds, is_blank(image))
+    return Inspected(frame_hash, image.size, seconds, *Glance.of(image))

@@ -19,6 +19,7 @@ from miv.clinic.cases.arrivals import (
     write_routine,
 )
 from storage.errors import InputError
+from storage.frames.kept import keeping_frames
 from storage.frames.video import looks_like_video
 from storage.importers.boxes.sources import ARCHIVES
 from storage.tables.columns import EXAM_ID, optional
@@ -103,7 +104,8 @@ class _Run:
                 if _attempt(due) not in self.tried:
                     self.tried.add(_attempt(due))
                     reception = Reception.of(due, result, found.defaults)
-                    self._note(due, reception.receive(lambda: self._loaded(result, routine)))
+                    with keeping_frames(result.folder):
+                        self._note(due, reception.receive(lambda: self._loaded(result, routine)))
             if routine.outdated:
                 rest = self._loaded(result, routine).count_again(routine.outdated)
                 write_routine(result.folder, routine.model_copy(update={"outdated": rest}))

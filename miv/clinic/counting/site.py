@@ -85,6 +85,10 @@ class Site:
         """(width,): the training frames' mean embedding."""
         return torch.cat([whitening["centre"] for whitening in self.whitenings])
 
+    def zeros(self, rows: int) -> Tensor:
+        """Return embeddings for rows that are not encoded: (row, width)."""
+        return self.shift.new_zeros(rows, len(self.shift))
+
     def distances(self, embeddings: Tensor) -> np.ndarray:
         """Return each view's median distance from the training frames: a whitened mean square."""
         white = self._whitened(embeddings - self.shift)
@@ -103,13 +107,10 @@ class Site:
         seen = novelty if boxes.has_box[rows].all() else novelty[:1]
         shift = self.shift + self._common(embeddings[rows] - self.shift, float(seen.max()))
         unit = np.empty((len(boxes), len(usual), len(shift) // len(usual)), np.float32)
-        probe, trust = np.zeros((2, len(boxes)))
-        for block in (slice(start, start + _BLOCK) for start in range(0, len(boxes), _BLOCK)):
-            unit[block] = normalize(self._whitened(embeddings[block] - shift), dim=-1).numpy(
-                force=True
-            )
-            if self.probe:
-                probe[block], trust[block] = self._probed(embeddings[block])
+        for place, block in enumerate(embeddings.split(_BLOCK)):
+            white = normalize(self._whitened(block - shift), dim=-1)
+            unit[place * _BLOCK : (place + 1) * _BLOCK] = white.numpy(force=True)
+        probe, trust = self.probed(embeddings)
         everything = np.arange(len(boxes))
         transformed = transform_rows(head, embeddings - shift, everything) if head else shift[:0]
         return Looks(unit, probe, trust * boxes.has_box, float(novelty[0]), head, transformed)
@@ -135,10 +136,15 @@ class Site:
         share = 1 - (1 - common / cosines.mean(1).clamp(min=1e-6)).clamp(min=0).sqrt()
         return share.repeat_interleave(unit.shape[-1]) * (centred.mean(0) - self.centre)
 
-    def _probed(self, embeddings: Tensor) -> np.ndarray:
+    def probed(self, embeddings: Tensor) -> np.ndarray:
         """Return each row's log odds of a polyp, and a trust that falls to 0 with novelty."""
-        crops = embeddings.chunk(len(self.whitenings), dim=1)[-1]
-        standard = (crops - self.probe["centre"]) / self.probe["scale"]
-        trust = (2 - standard.square().mean(1) / LEAST_LIMIT).clamp(0, 1)
-        odds = standard @ self.probe["weights"] + self.probe["bias"]
-        return torch.stack([odds, trust]).numpy(force=True)
+        if not self.probe:
+            return np.zeros((2, len(embeddings)))
+        found = []
+        for crops in embeddings.chunk(len(self.whitenings), dim=1)[-1].split(_BLOCK):
+            standard = (crops - self.probe["centre"]) / self.probe["scale"]
+            trust = (2 - standard.square().mean(1) / LEAST_LIMIT).clamp(0, 1)
+            found.append(
+                torch.stack([standard @ self.probe["weights"] + self.probe["bias"], trust])
+            )
+        return torch.cat(found, dim=1).numpy(force=True).astype(float)

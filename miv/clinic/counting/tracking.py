@@ -10,20 +10,22 @@ from storage.frames.boxes import overlaps
 from storage.tables.boxes import Boxes, rows_by_label
 
 _WINDOW = 8  # A box is compared with this many of the next. Grouping joins whatever that misses.
-_SURE = math.log(10)  # In doubt there is no link: grouping can join two parts, but undoes no link.
-_BLOCK = 1024
+_BLOCK = 128  # Pairs that are compared at once, so that they stay in the cache.
+SURE = math.log(10)
+"""The log odds from which a decision is made that no later step can undo."""
 
 
 def link_boxes(boxes: Boxes, looks: Looks, weights: Weights) -> np.ndarray:
     """Return each row's detection, as the number of one of its rows.
 
-    The surest links are made first. A blank frame joins a detection beside it, and bridges none.
+    The surest links are made first. In doubt there is none, since grouping can join the parts.
+    A blank frame joins a detection beside it, and bridges none.
     """
     a, b = neighbours(boxes)
     is_blank = boxes.blank[a] | boxes.blank[b]
-    odds = np.where(is_blank, _SURE, weights.log_odds(*link_terms(boxes, looks, a, b)))
+    odds = np.where(is_blank, SURE, weights.log_odds(*link_terms(boxes, looks, a, b)))
     chosen = np.lexsort((-odds, is_blank))
-    chosen = chosen[((odds >= _SURE) & (is_blank | may_link(boxes, a, b)))[chosen]]
+    chosen = chosen[((odds >= SURE) & (is_blank | may_link(boxes, a, b)))[chosen]]
     detection, members = list(range(len(boxes))), [[row] for row in range(len(boxes))]
     barred, shows = [set(own.tolist()) for own in separate_rows(boxes)], (~boxes.blank).tolist()
     for one, other, blank in zip(*(own[chosen].tolist() for own in (a, b, is_blank)), strict=True):
@@ -40,7 +42,7 @@ def link_boxes(boxes: Boxes, looks: Looks, weights: Weights) -> np.ndarray:
 
 def neighbours(boxes: Boxes) -> tuple[np.ndarray, np.ndarray]:
     """Return the pairs of rows that lie close enough together to be in one detection."""
-    order = np.lexsort((*boxes.corners.T[::-1], boxes.frame, boxes.seconds, boxes.stream))
+    order = boxes.in_order
     a, b = (
         np.concatenate(side)
         for side in zip(

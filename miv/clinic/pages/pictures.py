@@ -105,7 +105,8 @@ def _frames(rows: pd.DataFrame) -> list[Frame]:
 
 
 def _compressed(image: Image.Image, side: int) -> str:
+    """Return a JPEG. WebP of the same fidelity is a third smaller, but takes six times as long."""
     small, data = image.copy(), io.BytesIO()
     small.thumbnail((side, side))
-    small.save(data, "WEBP", quality=_QUALITY, method=2)
-    return "data:image/webp;base64," + base64.b64encode(data.getvalue()).decode()
+    small.save(data, "JPEG", quality=_QUALITY, optimize=True)
+    return "data:image/jpeg;base64," + base64.b64encode(data.getvalue()).decode()

@@ -122,7 +122,7 @@ def write_recordings(
                 patient_id, camera, home / f"{camera}.mp4", home / f"{camera}-labels"
             )
             images = draw_frames(examination, camera, range(examination.frames), side=side)
-            _write_video(recording.video, images, side=side)
+            write_video(recording.video, images, side=side)
             _write_labels(recording, examination, side=side)
             recordings.append(recording)
         truth += _truth(patient_id, examination, side=side)
@@ -166,7 +166,8 @@ def _write_images(
             yield flag.polyp_id, (*where, *flag.corners, flag.confidence)
 
 
-def _write_video(path: Path, images: Iterable[Image.Image], *, side: int) -> None:
+def write_video(path: Path, images: Iterable[Image.Image], *, side: int) -> None:
+    """Write square frames as H.264, at a capsule's slowest rate."""
     with replacing_file(path) as draft, av.open(str(draft), "w", format="mp4") as container:
         # With one thread, the bytes do not depend on the number of cores.
         options = {"crf": "16", "preset": "ultrafast", "threads": "1"}

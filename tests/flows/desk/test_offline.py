@@ -80,7 +80,7 @@ def test_no_file_passes_the_limit_though_one_examination_has_many_short_runs(tmp
         review(made, "--offline", path)
     pages = sorted(tmp_path.glob("page/*"))
     assert [one.stat().st_size <= limit for one in pages] == [True, True]
-    assert pages[0].read_text().count("data:image/webp") == 40
+    assert pages[0].read_text().count("data:image/jpeg") == 40
     assert "scaled down" in data_of(pages[0])["patients"][0]["cautions"][0]
     review(made, "--offline", path)
     assert (len(data_of(path)["patients"]), [*tmp_path.glob("page/*")]) == (2, [])

@@ -6,15 +6,19 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.faults.kills import sign_patients
 from flows import Matcher
 from flows.config.files import load_config
+from flows.matching.lessons import read_lessons
 from flows.matching.parts import MatcherParts
 from flows.matching.published import BUILT_IN
 from flows.planning.encoders import published_checkpoint
 from flows.steps import demonstrating
+from miv.clinic.cases.result import Result
 from miv.simulation.generated.recordings import write_boxes
 from storage.errors import InputError
 from storage.files.identity import hash_file
+from storage.store.examinations import read_embeddings
 from storage.workspace.matchers import short_hashes
 
 
@@ -77,6 +81,22 @@ def test_unseen_real_polyps_are_counted_among_false_boxes_in_their_own_kind_of_f
     assert (
         pd.factorize(found.boxes["group_id"][:27])[0].tolist() == np.repeat([0, 1, 2], 9).tolist()
     )
+
+
+def test_repeated_false_alarms_are_not_encoded_and_calibrate_still_gets_them(miv, tmp_path):
+    table, result = write_boxes(tmp_path, polyps_per_patient=[1], alarms=6), tmp_path / "result"
+    rows = pd.read_csv(table)
+    rows.assign(confidence=rows["confidence"].where(rows["confidence"] > 0.65, 0.1)).to_csv(table)
+    miv("identify", table, "--out", result)
+    (case,) = Result.open(result).cases()
+    skipped = ~rows["frame"].isin(read_embeddings(case.folder).rows["frame"])
+    assert skipped.any()
+    assert (
+        not rows["frame"][skipped].isin(pd.read_csv(tmp_path / "truth.csv").dropna()["frame"]).any()
+    )
+    miv("apply-review", sign_patients(result, 1, tmp_path), "--result", result)
+    options = {"detections": False, "skip_unreadable": False, "exact_ids": False}
+    assert len(read_lessons([result], MatcherParts(None, "cpu"), **options)) == len(rows)
 
 
 def test_it_is_small_and_has_seen_only_the_frames_that_its_card_credits(shared):

@@ -74,7 +74,7 @@ def _tidy(text: str) -> str:
 
 
 def _jpeg(still: Still) -> dict[str, Any]:
-    """Convert a picture to JPEG, which a PDF holds as it is. WebP would be stored losslessly."""
+    """Convert a picture to JPEG, which a PDF holds as it is. An earlier finding's may be WebP."""
     if not still.picture.uri:
         return {"jpeg": ""}
     image = Image.open(io.BytesIO(base64.b64decode(still.picture.uri.partition(",")[2])))

@@ -115,7 +115,7 @@ def test_detections_without_boxes_times_or_cameras_are_shown_in_order(reader, ma
 def test_a_page_holds_no_path_and_nothing_from_a_frames_comment(tmp_path):
     Image.new("RGB", (48, 48), "red").save(path := tmp_path / "secret.jpg", comment="NAME")
     html = make_result(tmp_path / "result", [str(path)], THREE).page.read_text()
-    (uri,) = (text.split('"')[0] for text in html.split("data:image/webp;base64,")[1:])
+    (uri,) = (text.split('"')[0] for text in html.split("data:image/jpeg;base64,")[1:])
     assert b"NAME" not in base64.b64decode(uri)
     assert "secret" not in html
 
