@@ -35,8 +35,9 @@ format: $(READY)
 matcher: $(READY)
 	$(BIN)/python -m flows.matching.rebuild $(FRAMES)
 
+# PARTS chooses rows of the table: see docs/performance.md.
 bench: $(READY)
-	$(BIN)/python -m benchmarks.speed.cpu
+	$(BIN)/python -m benchmarks.speed build/bench $(PARTS)
 
 # For a host that has only torch and timm, so it builds nothing.
 bench-gpu:

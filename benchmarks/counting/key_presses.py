@@ -108,7 +108,8 @@ def _served_costs(browser: Browser, result: Result) -> dict[str, float]:
         thread.join()
 
 
-def main() -> None:
+def ratios() -> dict[str, float]:
+    """Print the costs. Return how much more the mean key takes, in the file and when served."""
     costs = {}
     with sync_playwright() as playwright:
         browser = chromium(playwright)
@@ -123,7 +124,8 @@ def main() -> None:
     for way in ("file", "served"):
         own = table[way]
         print(f"{way}, ms\n{own.assign(ratio=own.iloc[:, 1] / own.iloc[:, 0]).round(1)}\n")
+    return {way: table[way].iloc[-1, 1] / table[way].iloc[-1, 0] for way in ("file", "served")}
 
 
 if __name__ == "__main__":
-    main()
+    ratios()

@@ -1,33 +1,33 @@
-"""`make bench`: heads and extraction on the CPU, against plain loops and against tuned stock parts.
+"""Heads and extraction on the CPU, against plain loops and against tuned stock parts.
 
 Every side gets every core: a plain loop as threads of one process, and the others with a process
-for each core. Compiling, start-up and Prefect are left out; waiting.py has those.
-
-With `--float32`, only the heads are timed, as a CPU without bfloat16 would compute them.
+for each core. Compiling, start-up and Prefect are left out.
 """
 
 import os
-import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
 
 from benchmarks.speed.baselines import PlainExtractor, plain_fit
 from benchmarks.speed.peers import PEERS, run_bare
+from benchmarks.speed.shares import Row, share_in_graph, share_of_products
 from benchmarks.speed.workloads import HEADS, PAPER_EXEMPLARS, interleaved, paper_folds
 from features.checkpoints import Checkpoint, find_checkpoint
 from features.devices import native_precision
 from features.encoder import Encoder
+from features.settings import Precision
 from flows.runtime.workers.limits import usable_cores
-from flows.runtime.workers.local import KEEP_MEMORY
+from flows.runtime.workers.pool import KEEP_MEMORY
 from miv.settings import HeadSettings, TrainingSettings
 from miv.simulation.generated.cohorts import write_cohort
 from miv.verification.training.trainer import fit_heads
@@ -42,8 +42,7 @@ from storage.tables.frame_table import read_cohort
 ROUNDS = 3
 TRAINING = TrainingSettings(epochs=1)
 CPU, CORES = torch.device("cpu"), usable_cores()
-IS_FLOAT32 = "--float32" in sys.argv  # The worker processes get the same arguments.
-PRECISION = "float32" if IS_FLOAT32 else native_precision(CPU)
+PRECISIONS = list(dict.fromkeys(["float32", native_precision(CPU)]))
 MODEL = "resnet50.a1_in1k"
 PLAIN_BATCH = 16
 
@@ -58,31 +57,33 @@ def _share_out(cores: Cores, work: Callable[[Sequence], object], items: Sequence
         running.result()
 
 
-def _our_fits(heads: Sequence[HeadSettings]) -> None:
+def _our_fits(precision: Precision, heads: Sequence[HeadSettings]) -> None:
     embeddings, folds = _workload()
     for head in heads:
         settings = {"head": head, "exemplars": PAPER_EXEMPLARS, "training": TRAINING}
-        list(fit_heads(embeddings, folds[:1], **settings, bfloat16=PRECISION == "bfloat16"))
+        list(fit_heads(embeddings, folds[:1], **settings, bfloat16=precision == "bfloat16"))
 
 
-def _plain_fits(heads: Sequence[HeadSettings], *, tuned: bool = False) -> None:
+def _plain_fits(heads: Sequence[HeadSettings], *, tuned: Precision | None = None) -> None:
     embeddings, folds = _workload()
     for head in heads:
-        precision = PRECISION if tuned else None
-        plain_fit(embeddings, folds[0], head, PAPER_EXEMPLARS, TRAINING, tuned=precision)
+        plain_fit(embeddings, folds[0], head, PAPER_EXEMPLARS, TRAINING, tuned=tuned)
 
 
-def bench_heads(cores: Cores) -> None:
-    print("heads: 17 fits of one epoch, on 1,912 polyps × 5 random embeddings")
+def _bench_heads(cores: Cores, precision: Precision) -> Row:
+    print(f"heads in {precision}: 17 fits of one epoch, on 1,912 polyps × 5 random embeddings")
     sides = {
-        "tuned": partial(_share_out, cores, partial(_plain_fits, tuned=True), HEADS),
-        "ours": partial(_share_out, cores, _our_fits, HEADS),
+        "tuned": partial(_share_out, cores, partial(_plain_fits, tuned=precision), HEADS),
+        "ours": partial(_share_out, cores, partial(_our_fits, precision), HEADS),
     }
     for warm_up in (*sides.values(), partial(_plain_fits, HEADS[:1])):
         warm_up()
     seconds = interleaved(ROUNDS, plain=partial(_plain_fits, HEADS), **sides)
     print(f"heads speedup: {seconds['plain'] / seconds['ours']:.2f}")
-    print(f"heads against tuned: {seconds['tuned'] / seconds['ours']:.2f}\n")
+    print(f"heads against tuned: {(ratio := seconds['tuned'] / seconds['ours']):.2f}\n")
+    products = cores[0].submit(share_of_products, partial(_our_fits, precision, HEADS[::4]))
+    work = f"the 17 heads, in {precision}"
+    return Row(work, "the tuned baseline", f"{ratio:.2f}× as fast", products.result())
 
 
 def _encode(workspace: Workspace, checkpoint: Checkpoint, frames: Sequence[Frame]) -> None:
@@ -101,16 +102,16 @@ def _extract(cores: Cores, manifest: Path, checkpoint: Checkpoint) -> Workspace:
     return workspace
 
 
-def _bare(peer: str, weights: str, paths: Sequence[str]) -> None:
-    run_bare(peer, MODEL, weights, PRECISION, len(paths))
+def _bare(peer: str, weights: str, precision: Precision, paths: Sequence[str]) -> None:
+    run_bare(peer, MODEL, weights, precision, len(paths))
 
 
-def bench_extraction(cores: Cores, folder: Path) -> None:
+def _bench_extraction(cores: Cores, precision: Precision, folder: Path) -> Row:
     manifest = write_cohort(folder, polyps_per_patient=[4] * 8 * CORES)
     paths = read_cohort(manifest).frames["path"].tolist()
-    print(f"extraction: {len(paths)} synthetic JPEG files through {MODEL}; ours into the store")
+    print(f"extraction: {len(paths)} synthetic JPEG files through {MODEL}, in {precision}")
     found = find_checkpoint(
-        MODEL, weights=None, image_size=224, precision=PRECISION, hub="if missing"
+        MODEL, weights=None, image_size=224, precision=precision, hub="if missing"
     )
     checkpoint = replace(found, spec=replace(found.spec, framing="masked"))
     plain = PlainExtractor(MODEL, str(found.file), PLAIN_BATCH)
@@ -118,7 +119,8 @@ def bench_extraction(cores: Cores, folder: Path) -> None:
     cosine = torch.cosine_similarity(torch.tensor(plain(paths)), torch.tensor(ours.to_numpy()))
     print(f"  least cosine to the plain loop's float32: {cosine.min():.5f}")
     peers = {
-        peer: partial(_share_out, cores, partial(_bare, peer, str(found.file))) for peer in PEERS
+        peer: partial(_share_out, cores, partial(_bare, peer, str(found.file), precision))
+        for peer in PEERS
     }
     for warm_up in peers.values():
         warm_up(paths[: 4 * CORES])
@@ -129,20 +131,32 @@ def bench_extraction(cores: Cores, folder: Path) -> None:
         **{peer: partial(run, paths) for peer, run in peers.items()},
     )
     print(f"extraction speedup: {seconds['plain'] / seconds['ours']:.2f}")
-    print(f"extraction against best peer: {min(map(seconds.get, PEERS)) / seconds['ours']:.2f}")
+    ratio = min(map(seconds.get, PEERS)) / seconds["ours"]
+    print(f"extraction against best peer: {ratio:.2f}\n")
+    network = seconds["OpenVINO"] / seconds["ours"]
+    return Row(
+        f"extraction with ResNet-50, files to store, in {precision}",
+        "the bare model in its fastest runtime",
+        f"{ratio:.2f}× as fast",
+        network * share_in_graph(checkpoint.spec, checkpoint.file),
+    )
 
 
-def main() -> None:
-    print(f"{CORES} cores, {PRECISION}\n")
+@contextmanager
+def _cores() -> Iterator[Cores]:
     torch.set_num_threads(CORES)
-    os.environ.update(KEEP_MEMORY)  # Read when a process starts, so this reaches the workers alone.
     worker = partial(ProcessPoolExecutor, 1, get_context("spawn"), torch.set_num_threads, (1,))
     with ExitStack() as stack:
-        cores = [stack.enter_context(worker()) for _ in range(CORES)]
-        bench_heads(cores)
-        if not IS_FLOAT32:
-            bench_extraction(cores, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        # These are read when a process starts, so they reach the workers alone.
+        stack.enter_context(patch.dict(os.environ, KEEP_MEMORY))
+        yield [stack.enter_context(worker()) for _ in range(CORES)]
 
 
-if __name__ == "__main__":
-    main()
+def heads(_folder: Path) -> list[Row]:
+    with _cores() as cores:
+        return [_bench_heads(cores, precision) for precision in PRECISIONS]
+
+
+def extraction(folder: Path) -> list[Row]:
+    with _cores() as cores, tempfile.TemporaryDirectory(dir=folder) as scratch:
+        return [_bench_extraction(cores, precision, Path(scratch)) for precision in PRECISIONS]
