@@ -20,8 +20,10 @@ from benchmarks.speed.release import Release
 from benchmarks.speed.shares import Row, share_in_graph
 from benchmarks.speed.workloads import interleaved
 from flows.matching.parts import MatcherParts
+from miv.clinic.cases.arrivals import read_receipt, write_receipt
 from miv.clinic.cases.result import Result
 from miv.simulation.generated.recordings import write_boxes
+from storage.store.examinations import read_embeddings
 from storage.tables.examinations import Heading
 
 _FEW, _MANY, _HELD = 2000, 20_000, 200
@@ -58,6 +60,8 @@ def identify(folder: Path) -> list[Row]:
         scratch = Path(name)
         for boxes, table in tables.items():
             ours[boxes] = _identified([MIV], table, out := scratch / f"ours, {boxes}")
+            (case,) = Result.open(out).cases()
+            print(f"  {len(read_embeddings(case.folder).rows):,} boxes were encoded")
             answered = [*_NO_NETWORK, "--answers", out]
             rest[boxes] = _identified(answered, table, scratch / f"ours, no network, {boxes}")
             share[boxes] = products * (1 - rest[boxes].cpu_seconds / ours[boxes].cpu_seconds)
@@ -101,7 +105,7 @@ def _identified(
     own = measured(line, release.environment if release else None)
     with sync_playwright() as playwright:
         page, began = chromium(playwright).new_page(), time.perf_counter()
-        page.set_default_timeout(0)
+        page.set_default_timeout(600_000)
         page.goto((out / "review.html").as_uri())
         page.keyboard.type("" if release else "benchmark\n")  # Today's page asks for a name.
         page.wait_for_function("() => [...document.images].some((own) => own.naturalWidth)")
@@ -121,7 +125,13 @@ def intake(folder: Path) -> list[Row]:
         alone = miv("intake", inbox, "--out", empty, "--settle", 0)
         (case,), result = Result.open(empty).cases(), Result.open(full, create=True)
         flags, proposal = case.flags(), case.proposal()
-        result.add((replace(flags, heading=Heading(f"held-{n}")), proposal) for n in range(_HELD))
+        copies = ((replace(flags, heading=Heading(f"held-{n}")), proposal) for n in range(_HELD))
+        receipt = read_receipt(case.folder)
+        for held in result.add(copies):  # Each seems to have come with a recording of its own.
+            samples = [sample._replace(digest=held.key) for sample in receipt.samples]
+            write_receipt(
+                held.folder, receipt.model_copy(update={"samples": samples, "folder": held.key})
+            )
         result.publish()
         beside = miv("intake", inbox, "--out", full, "--settle", 0)
     print(f"intake, into an empty result: {alone}\nintake, into one of {_HELD}: {beside}")

@@ -52,6 +52,10 @@ Cores = Sequence[ProcessPoolExecutor]
 """A process for each core. Each always gets the same share, so that it compiles only that."""
 
 
+def _unless_native(precision: Precision) -> str:
+    return "" if precision == native_precision(CPU) else f" in {precision}"
+
+
 def _share_out(cores: Cores, work: Callable[[Sequence], object], items: Sequence) -> None:
     for running in [core.submit(work, items[n :: len(cores)]) for n, core in enumerate(cores)]:
         running.result()
@@ -79,8 +83,9 @@ def _bench_heads(cores: Cores, precision: Precision) -> Row:
     for warm_up in (*sides.values(), partial(_plain_fits, HEADS[:1])):
         warm_up()
     seconds = interleaved(ROUNDS, plain=partial(_plain_fits, HEADS), **sides)
-    print(f"heads speedup: {seconds['plain'] / seconds['ours']:.2f}")
-    print(f"heads against tuned: {(ratio := seconds['tuned'] / seconds['ours']):.2f}\n")
+    speedup, ratio = (seconds[side] / seconds["ours"] for side in ("plain", "tuned"))
+    print(f"heads speedup{_unless_native(precision)}: {speedup:.2f}")
+    print(f"heads against tuned{_unless_native(precision)}: {ratio:.2f}\n")
     products = cores[0].submit(share_of_products, partial(_our_fits, precision, HEADS[::4]))
     work = f"the 17 heads, in {precision}"
     return Row(work, "the tuned baseline", f"{ratio:.2f}× as fast", products.result())
@@ -130,15 +135,17 @@ def _bench_extraction(cores: Cores, precision: Precision, folder: Path) -> Row:
         ours=partial(_extract, cores, manifest, checkpoint),
         **{peer: partial(run, paths) for peer, run in peers.items()},
     )
-    print(f"extraction speedup: {seconds['plain'] / seconds['ours']:.2f}")
+    speedup = seconds["plain"] / seconds["ours"]
+    print(f"extraction speedup{_unless_native(precision)}: {speedup:.2f}")
     ratio = min(map(seconds.get, PEERS)) / seconds["ours"]
-    print(f"extraction against best peer: {ratio:.2f}\n")
+    print(f"extraction against best peer{_unless_native(precision)}: {ratio:.2f}\n")
     network = seconds["OpenVINO"] / seconds["ours"]
+    is_profiled = precision == "float32"
     return Row(
         f"extraction with ResNet-50, files to store, in {precision}",
         "the bare model in its fastest runtime",
         f"{ratio:.2f}× as fast",
-        network * share_in_graph(checkpoint.spec, checkpoint.file),
+        network * share_in_graph(checkpoint.spec, checkpoint.file) if is_profiled else None,
     )
 
 

@@ -1,7 +1,6 @@
 """`miv calibrate`: write a copy of a matcher that is adjusted to a new site, where that helps."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +19,7 @@ from miv.clinic.counting.fitting.examples import Examples
 from miv.clinic.counting.threads import one_thread
 from miv.settings import ENOUGH_PATIENTS
 from storage.errors import InputError
-from storage.frames.sources import FrameReader
+from storage.frames.sources import is_readable
 from storage.tables.columns import frames_of
 from storage.wording import plural
 from storage.workspace.matchers import short_hashes, write_matcher
@@ -100,11 +99,9 @@ def _examples(frames: pd.DataFrame, parts: MatcherParts) -> tuple[Examples, bool
 def _readable_polyps(frames: pd.DataFrame) -> pd.Series:
     """Return `polyp_id`, emptied where the file is gone or is now another examination's."""
     readable = pd.Series("", frames.index)
-    with FrameReader() as reader:
-        for _, rows in frames[frames["polyp_id"] != ""].groupby([EXAMINATION, "path"]):
-            with suppress(InputError):
-                reader.loader(frames_of(rows.head(1))[0])()
-                readable[rows.index] = rows["polyp_id"]
+    for _, rows in frames[frames["polyp_id"] != ""].groupby([EXAMINATION, "path"]):
+        if is_readable(frames_of(rows.head(1))[0]):
+            readable[rows.index] = rows["polyp_id"]
     return readable
 
 

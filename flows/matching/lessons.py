@@ -102,19 +102,22 @@ def _labelled(cases: Sequence[Case], parts: MatcherParts) -> Iterator[pd.DataFra
             )
             continue
         rows = rows[~rows[BLANK].astype(bool)]
-        _lend_to_repeats(case.flags().rows, parts)
-        pictures = picture_hashes(rows, parts.spec.view)
-        is_stored = [parts.cache.earlier.keys() >= set(own) for own in pictures]
-        yield rows[is_stored] if any(is_stored) else rows
+        _lend_to_repeats(case.flags().rows, rows[rows["polyp_id"] == ""], parts)
+        is_stored = parts.holds(rows)
+        yield rows[is_stored] if is_stored.any() else rows
 
 
-def _lend_to_repeats(rows: pd.DataFrame, parts: MatcherParts) -> None:
-    """Give each repeat the embedding that it was counted with, so that runs keep their length."""
+def _lend_to_repeats(rows: pd.DataFrame, dismissed: pd.DataFrame, parts: MatcherParts) -> None:
+    """Give dismissed repeats the embeddings that they were counted with.
+
+    Left out, they would make false alarms seem shorter than they are.
+    """
     pictures, stored = picture_hashes(rows, parts.spec.view), parts.cache.earlier
     lenders = pictures[originals(Boxes.of(rows), optional(rows, SKETCH))]
-    for own, lender in zip(pictures.flat, lenders.flat, strict=True):
-        if lender in stored:
-            stored.setdefault(own, stored[lender])
+    lender_of = dict(zip(pictures.flat, lenders.flat, strict=True))
+    for picture in picture_hashes(dismissed, parts.spec.view).flat:
+        if (lender := lender_of.get(picture)) in stored:
+            stored.setdefault(picture, stored[lender])
 
 
 def _unseen(frames: pd.DataFrame, parts: MatcherParts, sources: str) -> pd.DataFrame:

@@ -28,9 +28,9 @@ from miv.clinic.counting.site import Site
 from miv.clinic.counting.threads import one_thread
 from miv.clinic.findings.referral import ReferralRule
 from miv.verification.heads.loading import load_head
-from storage.frames.sources import Frame
+from storage.frames.sources import Frame, is_readable
 from storage.tables.boxes import Boxes
-from storage.tables.columns import SKETCH, optional
+from storage.tables.columns import SKETCH, frames_of, optional
 from storage.tables.pictures import picture_hashes, pictures_of
 from storage.workspace.matchers import MatcherFiles
 
@@ -98,11 +98,10 @@ class MatcherParts:
         values = np.stack([known[name] for name in picture_hashes(frames, view).ravel()])
         return torch.from_numpy(values.reshape(len(frames), -1)).to(self._device)
 
-    def holds(self, frames: pd.DataFrame) -> list[bool]:
-        """Mark the rows that this run has the embeddings of."""
-        return [
-            self.cache.used.keys() >= set(own) for own in picture_hashes(frames, self.spec.view)
-        ]
+    def holds(self, frames: pd.DataFrame) -> np.ndarray:
+        """Mark the rows that need not be encoded."""
+        known = self.cache.used.keys() | self.cache.earlier.keys()
+        return np.array(list(map(known.issuperset, picture_hashes(frames, self.spec.view))), bool)
 
     def embed_images(self, paths: Sequence[str | Path]) -> Tensor:
         """Return the embeddings of whole images, each of which also stands in for its crop."""
@@ -120,7 +119,13 @@ class MatcherParts:
             encoded.append(len(rows))
             return self.embed(flags.rows.iloc[rows], advance)
 
-        embeddings = look_at(boxes, optional(flags.rows, SKETCH), self.grouper, encode)
+        def within_reach(rows: np.ndarray) -> np.ndarray:
+            """An archived examination is counted again from what was stored of it."""
+            is_held = self.holds(own := flags.rows.iloc[rows])
+            return rows if all(map(is_readable, frames_of(own[~is_held][:1]))) else rows[is_held]
+
+        sketches = optional(flags.rows, SKETCH)
+        embeddings = look_at(boxes, sketches, self.grouper, encode, within_reach)
         advance(len(boxes) - sum(encoded))
         with one_thread():
             count = self.grouper.count(boxes, embeddings, share)

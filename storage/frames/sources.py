@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from storage.errors import InputError
+from storage.errors import InputError, UnreachableError
 from storage.files.s3 import place_of
 from storage.frames.boxes import Box
 from storage.frames.images import open_frame
@@ -66,3 +66,15 @@ class FrameReader(ExitStack):
         if is_video(frame.path):
             return self.from_video(frame)[0].copy
         return partial(open_frame, place_of(frame.path), frame_hash=frame.frame_hash)
+
+
+def is_readable(frame: Frame) -> bool:
+    """Tell whether a frame is still there, and unchanged. Raise if its server is out of reach."""
+    try:
+        with FrameReader() as reader:
+            reader.loader(frame)()
+    except UnreachableError:
+        raise
+    except InputError:
+        return False
+    return True

@@ -36,7 +36,7 @@ from storage.tables.folders import list_folder
 from storage.tables.ids import doubtful_ids
 from storage.tables.inspection import Inspected, inspect_frames
 from storage.tables.listing import line_of, problem_at, read_listing
-from storage.tables.pictures import shared_images
+from storage.tables.pictures import boxes_of, shared_images
 from storage.tables.rows import Fault, parse_boxes, parse_rows, unread_boxes
 from storage.wording import plural, some
 
@@ -125,7 +125,9 @@ class FrameTable:
         Images whose hash is `known` are taken to be whole and not blank, and are not decoded.
         """
         rows = self.frames.assign(frame_hash=None)
-        outcomes = dict(zip(rows.index, inspect_frames(frames_of(rows), known=known), strict=True))
+        boxes = [None] * len(rows) if self.is_cohort else boxes_of(rows)
+        asked = [own._replace(box=box) for own, box in zip(frames_of(rows), boxes, strict=True)]
+        outcomes = dict(zip(rows.index, inspect_frames(asked, known=known), strict=True))
         unreadable = tuple(
             Unreadable(
                 who, unit, frame, problem_at(self.source, line, str(outcomes[line]), file=path)
@@ -138,7 +140,8 @@ class FrameTable:
         frames = rows.loc[seen.index].assign(frame_hash=seen["frame_hash"].astype(str))
         frames[BLANK] = seen["blank"].astype(bool)
         if not self.is_cohort:
-            frames[SKETCH] = seen["sketch"].astype(str)
+            sketched = zip(seen["sketches"], boxes_of(frames), strict=True)
+            frames[SKETCH] = pd.array([own.get(box, "") for own, box in sketched], dtype=str)
         if seen["seconds"].notna().any():
             frames[SECONDS] = optional(frames, SECONDS, np.nan).fillna(seen["seconds"])
         table = replace(self, frames=frames, unreadable=unreadable)

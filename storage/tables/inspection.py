@@ -1,6 +1,8 @@
 """Opening the frames that a table lists, to learn their hashes, sizes and times."""
 
 import math
+import threading
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, groupby
@@ -8,8 +10,10 @@ from typing import NamedTuple, TypeVar
 
 from storage.errors import InputError, UnreachableError
 from storage.files.s3 import place_of
-from storage.frames.glance import Glance
+from storage.frames.blank import is_blank
+from storage.frames.boxes import Box
 from storage.frames.images import open_frame, read_header
+from storage.frames.sketches import sketch_of
 from storage.frames.sources import Frame, FrameReader
 from storage.frames.video import Video, is_video
 
@@ -26,8 +30,9 @@ class Inspected(NamedTuple):
     size: tuple[int, int]
     seconds: float
     """The frame's time in its video; NaN for an image."""
-    blank: bool = False
-    sketch: str = ""
+    blank: bool
+    sketches: dict[Box, str]
+    """Of the boxes that it was asked for with."""
 
 
 def inspect_frames(
@@ -37,23 +42,24 @@ def inspect_frames(
 
     Plain images whose hash is `known` are taken to be whole and not blank, and are not decoded.
     """
+    boxes, indexing = defaultdict[tuple[str, int], list[Box]](list), threading.Lock()
+    for frame in frames:
+        boxes[frame.place] += [frame.box] if frame.box else []
 
     def inspect(stretch: list[Frame], reader: FrameReader) -> list[Inspected | InputError]:
+        if is_video(path := stretch[0].path):
+            with indexing:  # So threads that share a video index it once.
+                video = _or_fault(Video.open, place_of(path))
+            if isinstance(video, InputError):
+                return [video] * len(stretch)
         with reader:
-            return [_or_fault(_inspect, reader, frame, known) for frame in stretch]
+            return [_or_fault(_inspect, reader, own, boxes[own.place], known) for own in stretch]
 
-    places = sorted({frame.place for frame in frames})
-    videos = [path for path in dict(places) if is_video(path)]
+    stretches = list(_stretches(places := sorted(boxes)))
     with ThreadPoolExecutor(_THREADS) as pool:
-        # A video is indexed once, and a bad one fails once, and not again for every frame.
-        opened = zip(
-            videos, pool.map(lambda p: _or_fault(Video.open, place_of(p)), videos), strict=True
-        )
-        bad = {path: own for path, own in opened if isinstance(own, InputError)}
-        stretches = list(_stretches(places := [place for place in places if place[0] not in bad]))
         seen = pool.map(inspect, stretches, (FrameReader() for _ in stretches))
         found = dict(zip(places, chain.from_iterable(seen), strict=True))
-    return [bad.get(frame.path) or found[frame.place] for frame in frames]
+    return [found[frame.place] for frame in frames]
 
 
 def _stretches(places: list[tuple[str, int]]) -> Iterator[list[Frame]]:
@@ -73,7 +79,9 @@ def _or_fault(read: Callable[..., T], *arguments: object) -> T | InputError:
         return error
 
 
-def _inspect(reader: FrameReader, frame: Frame, known: Collection[str]) -> Inspected:
+def _inspect(
+    reader: FrameReader, frame: Frame, boxes: list[Box], known: Collection[str]
+) -> Inspected:
     path, seconds = place_of(frame.path), math.nan
     if is_video(path):
         image, frame_hash = reader.from_video(frame)
@@ -81,6 +89,7 @@ def _inspect(reader: FrameReader, frame: Frame, known: Collection[str]) -> Inspe
     else:
         frame_hash, size = read_header(path)
         if size and frame_hash in known:
-            return Inspected(frame_hash, size, seconds)
+            return Inspected(frame_hash, size, seconds, False, {})
         image = open_frame(path)
-    return Inspected(frame_hash, image.size, seconds, *Glance.of(image))
+    sketches = {box: sketch_of(image, box) for box in boxes}
+    return Inspected(frame_hash, image.size, seconds, is_blank(image), sketches)

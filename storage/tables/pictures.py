@@ -30,7 +30,7 @@ def viewed(frames: pd.DataFrame, view: str) -> pd.DataFrame:
         return frames.drop(columns=CROP_HASH, errors="ignore")
     crops = [
         hashlib.sha256(f"{frame} {list(box)}".encode()).hexdigest() if box else frame
-        for frame, box in zip(frames["frame_hash"], _boxes(frames), strict=True)
+        for frame, box in zip(frames["frame_hash"], boxes_of(frames), strict=True)
     ]
     return frames.assign(**{CROP_HASH: pd.Series(crops, frames.index, dtype=str)})
 
@@ -46,7 +46,7 @@ def pictures_of(frames: pd.DataFrame, view: str) -> dict[str, Frame]:
     Images are ordered by hash, so that their names cannot change a batch and its rounding.
     """
     found = {}
-    rows = zip(frames_of(frames), _boxes(frames), picture_hashes(frames, view), strict=True)
+    rows = zip(frames_of(frames), boxes_of(frames), picture_hashes(frames, view), strict=True)
     for frame, box, hashes in rows:
         for name in hashes:
             found[name] = frame if name == frame.frame_hash else frame._replace(box=box)
@@ -93,6 +93,7 @@ def _shared(frames: pd.DataFrame) -> pd.DataFrame:
     return filed[filed["picture"].isin(owners[owners.duplicated()])]
 
 
-def _boxes(frames: pd.DataFrame) -> list[Box | None]:
+def boxes_of(frames: pd.DataFrame) -> list[Box | None]:
+    """Return each row's box, if it has one."""
     corners = (corners_of(frames).round(2) + 0.0).tolist()  # Adding zero turns -0.0 into 0.0.
     return [None if math.isnan(box[0]) else Box(*box) for box in corners]

@@ -10,18 +10,26 @@ from torch import Tensor
 from miv.clinic.counting.grouper import Grouper, needed_rows
 from miv.clinic.counting.tracking import SURE, may_link, neighbours
 from storage.frames.boxes import overlaps
-from storage.frames.glance import are_alike
+from storage.frames.sketches import are_alike
 from storage.tables.boxes import Boxes
 
 Encode = Callable[[np.ndarray], Tensor]
 """Maps some rows to their embeddings: (row, width)."""
 
 
-def look_at(boxes: Boxes, sketches: Iterable[str], grouper: Grouper, encode: Encode) -> Tensor:
+def look_at(
+    boxes: Boxes,
+    sketches: Iterable[str],
+    grouper: Grouper,
+    encode: Encode,
+    within_reach: Callable[[np.ndarray], np.ndarray] = lambda rows: rows,
+) -> Tensor:
     """Return one examination's embeddings as `Grouper.count` takes them: (row, width).
 
     A box that repeats another takes that one's embedding, unless its run may show a polyp. Then
     every box of the run is encoded.
+
+    within_reach: returns those of some rows that can still be encoded
     """
     source, needed = originals(boxes, sketches), needed_rows(boxes)
     first, repeats = needed[source[needed] == needed], needed[source[needed] != needed]
@@ -29,7 +37,7 @@ def look_at(boxes: Boxes, sketches: Iterable[str], grouper: Grouper, encode: Enc
     embeddings[first] = encode(first)
     if len(repeats):
         embeddings[repeats] = embeddings[source[repeats]]
-        again = repeats[_may_be_polyp(boxes, embeddings, grouper)[repeats]]
+        again = within_reach(repeats[_may_be_polyp(boxes, embeddings, grouper)[repeats]])
         embeddings[again] = encode(again)
     return embeddings
 
@@ -37,8 +45,8 @@ def look_at(boxes: Boxes, sketches: Iterable[str], grouper: Grouper, encode: Enc
 def originals(boxes: Boxes, sketches: Iterable[str]) -> np.ndarray:
     """Return the row that each row repeats, or else the row itself.
 
-    A repeat follows its original at once, in nearly the same frame and place, and has a confidence.
-    No repeat is an original, so a view cannot drift away by small steps.
+    A repeat follows its original at once, holds nearly the same in the same place, and has a
+    confidence. No repeat is an original, so a view cannot drift away by small steps.
     """
     source = np.arange(len(boxes))
     if boxes.has_detections:  # Few of their rows are encoded in any case.

@@ -1,12 +1,13 @@
 """The built-in matcher, with real weights and default settings."""
 
 import socket
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
-from benchmarks.faults.kills import sign_patients
 from flows import Matcher
 from flows.config.files import load_config
 from flows.matching.lessons import read_lessons
@@ -15,8 +16,10 @@ from flows.matching.published import BUILT_IN
 from flows.planning.encoders import published_checkpoint
 from flows.steps import demonstrating
 from miv.clinic.cases.result import Result
+from miv.clinic.findings.referral import ReferralRule
 from miv.simulation.generated.recordings import write_boxes
 from storage.errors import InputError
+from storage.files.formats import write_record
 from storage.files.identity import hash_file
 from storage.store.examinations import read_embeddings
 from storage.workspace.matchers import short_hashes
@@ -83,20 +86,32 @@ def test_unseen_real_polyps_are_counted_among_false_boxes_in_their_own_kind_of_f
     )
 
 
-def test_repeated_false_alarms_are_not_encoded_and_calibrate_still_gets_them(miv, tmp_path):
-    table, result = write_boxes(tmp_path, polyps_per_patient=[1], alarms=6), tmp_path / "result"
-    rows = pd.read_csv(table)
-    rows.assign(confidence=rows["confidence"].where(rows["confidence"] > 0.65, 0.1)).to_csv(table)
-    miv("identify", table, "--out", result)
-    (case,) = Result.open(result).cases()
-    skipped = ~rows["frame"].isin(read_embeddings(case.folder).rows["frame"])
-    assert skipped.any()
-    assert (
-        not rows["frame"][skipped].isin(pd.read_csv(tmp_path / "truth.csv").dropna()["frame"]).any()
-    )
-    miv("apply-review", sign_patients(result, 1, tmp_path), "--result", result)
+def test_a_false_alarms_repeats_are_encoded_only_when_needed_and_within_reach(miv, tmp_path):
+    first = pd.read_csv(write_boxes(tmp_path, polyps_per_patient=[1], alarms=1))[-1:]
+    with Image.open(tmp_path / first["path"].item()) as image:
+        for frame in range(4):
+            image.point(lambda level, frame=frame: level - frame).save(tmp_path / f"{frame}.png")
+    run = first.merge(pd.DataFrame({"n": range(4)}), how="cross").drop(columns="time")
+    run = run.assign(frame=run["n"], path=run["n"].astype(str) + ".png", confidence=0.1)
+    run.to_csv(table := tmp_path / "boxes.csv", index=False)
+    miv("identify", table, "--out", result := tmp_path / "result")
+    (case,), parts = Result.open(result).cases(), MatcherParts(None, "cpu")
+    assert read_embeddings(case.folder).rows["frame"].tolist() == [0]
+
+    for frame in tmp_path.glob("*.png"):
+        frame.unlink()
+    parts.cache.take_over([case.folder])
+    surer = replace(case.flags(), rows=case.flags().rows.assign(confidence="0.99"))
+    assert parts.count(surer, 0.02, ReferralRule()).boxes["group_id"].tolist() == [1] * 4
+
+    own = case.examination()
+    reading = own.reading_of((), [own.whole("d1")]).model_dump()
+    reading |= {"signed": True, "signed_at": "2026-01-01T12:00:00+00:00"}
+    decisions = {"result_id": "", "reader": "Reader 1", "patients": [reading]}
+    write_record("decisions", tmp_path / "signed.json", decisions)
+    miv("apply-review", tmp_path / "signed.json", "--result", result)
     options = {"detections": False, "skip_unreadable": False, "exact_ids": False}
-    assert len(read_lessons([result], MatcherParts(None, "cpu"), **options)) == len(rows)
+    assert read_lessons([result], parts, **options)["frame"].tolist() == [0, 1, 2, 3]
 
 
 def test_it_is_small_and_has_seen_only_the_frames_that_its_card_credits(shared):

@@ -54,7 +54,7 @@ def test_one_sure_box_a_mark_or_another_place_gets_its_own_look(grouper, change)
         ([SAME, OTHER, SAME, OTHER], [0, 1, 0, 1]),
         (["", "", SAME, SAME], [0, 1, 2, 2]),
         # Each differs from the last in twelve bits.
-        (["f" * (3 + 3 * step) for step in range(4)], [0, 0, 2, 2]),
+        (["f" * (4 + 3 * step) for step in range(4)], [0, 0, 2, 2]),
         ([SAME] * 7, [0, 0, 0, 0, 0, 5, 5]),
     ],
 )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from storage.frames.glance import Glance, are_alike
+from storage.frames.blank import is_blank
 from storage.frames.images import open_frame
 
 SIDE = 336
@@ -13,10 +13,6 @@ SIDE = 336
 def noise(mean, spread, *, channels=3):
     values = np.random.default_rng(0).normal(mean, spread, (SIDE, SIDE, channels))
     return Image.fromarray(values.clip(0, 255).astype(np.uint8).squeeze()).convert("RGB")
-
-
-def is_blank(image):
-    return Glance.of(image).blank
 
 
 def as_a_capsule_shows_it(image):
@@ -62,13 +58,3 @@ def test_a_real_frame_is_not_blank_when_it_is_dim_or_grainy(shared):
         grain = np.random.default_rng(0).normal(0, 15, pixels.shape)
         for changed in (0.3 * pixels, pixels + grain):
             assert not is_blank(Image.fromarray(changed.clip(0, 255).astype(np.uint8))), path
-
-
-def test_a_frame_is_like_itself_a_little_turned_and_dimmed_and_unlike_other_sequences(shared):
-    images = [open_frame(path) for path in sorted(shared.glob("data/clinicdb/frames/*.jpg"))[::40]]
-    moved = [image.rotate(1).point(lambda value: 0.8 * value) for image in images]
-    a, b = np.indices([len(images)] * 2)
-    sketches = [Glance.of(image).sketch for image in (*images, *moved)]
-    alike = are_alike(sketches, a, len(images) + b)
-    assert alike[a == b].mean() > 0.9  # One that is missed only costs a pass of the network.
-    assert not alike[a != b].any()
