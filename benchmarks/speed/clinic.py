@@ -128,7 +128,7 @@ def intake(folder: Path) -> list[Row]:
         copies = ((replace(flags, heading=Heading(f"held-{n}")), proposal) for n in range(_HELD))
         receipt = read_receipt(case.folder)
         for held in result.add(copies):  # Each seems to have come with a recording of its own.
-            samples = [sample._replace(digest=held.key) for sample in receipt.samples]
+            samples = tuple(sample._replace(digest=held.key) for sample in receipt.samples)
             write_receipt(
                 held.folder, receipt.model_copy(update={"samples": samples, "folder": held.key})
             )
