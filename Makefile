@@ -7,7 +7,9 @@ READY := .venv/.installed
 demo: $(READY)
 	$(BIN)/miv demo
 
+# By default malloc gives freed memory back at once, and the tests then wait for page faults.
 test: $(READY)
+	MALLOC_TRIM_THRESHOLD_=536870912 MALLOC_MMAP_THRESHOLD_=33554432 \
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder -m "not faults"
 
 # The tests again, with every dependency at its lower bound.
