@@ -69,7 +69,9 @@ class Groups:
         """Each detection's group."""
         self.rows = compared_rows(boxes, detections)
         self._barred = _told_apart(boxes, detections)
-        self._sums = np.stack([looks.unit[own].sum(0) for own in self.rows])
+        self._sums = looks.unit[[own[0] for own in self.rows]]
+        for total, own in zip(self._sums, self.rows, strict=True):
+            looks.unit[own].sum(0, out=total)
         self._sums[~boxes.has_box[[own[0] for own in self.rows]], 1:] = 0
         self._lengths = _lengths(self._sums)
         compared, rated = np.array([len(own) for own in self.rows]), np.isfinite(boxes.confidence)
@@ -103,7 +105,7 @@ class Groups:
             cosines += (sums[groups] / lengths[groups, None]) @ sums.T / lengths
         cosines[:, self.group != np.arange(len(self.group))] = -np.inf
         cosines[np.arange(len(groups)), groups] = -np.inf
-        return np.argpartition(-cosines, count - 1, axis=1)[:, :count]
+        return np.argpartition(-cosines, count - 1, axis=1)[:, :count].copy()
 
     def compare(self, group: int, others: np.ndarray) -> Pairs:
         """Compare a group's frames with those of each of `others`."""

@@ -69,6 +69,9 @@ class Grouping:
             pairs.total[left] = np.add.reduceat(pairs.total[places], starts)
             pairs.groups[left, 0], pairs.groups[left, 1] = kept, others
             self._scores[left] = self._scoring(kept, pairs.take(left))
+        # A large group would gather all others as partners, to be scored anew at each merge.
+        worst = left[np.argsort(-self._scores[left], kind="stable")[ALL_PAIRS:]]
+        pairs.groups[worst], self._scores[worst] = -1, -np.inf
         # One polyp's detections can be all of each other's partners. Their group needs new ones.
         if len(others) < PARTNERS // 2 and len(self.groups.group) > ALL_PAIRS:
             count = min(PARTNERS, len(np.unique(self.groups.group)) - 1)

@@ -226,6 +226,20 @@ def test_among_thousands_of_detections_a_polyp_is_counted_once(fit):
     assert len(tables.pairs) < 2200 * 20 < 2200 * ALL_PAIRS / 2
 
 
+def test_a_growing_group_is_scored_against_a_bounded_number_of_others(fit):
+    new, sizes = world(7, [1], passages=900, length=1), []
+    boxes = Boxes.of(new.frames)
+    groups = Groups(boxes, fit.grouper.looks(boxes, new.embeddings), rows_by_label(boxes.detection))
+
+    def scoring(group, pairs):  # The larger a group, the sooner it merges.
+        sizes.append(len(pairs.groups))
+        return np.full(len(pairs.groups), len(groups.rows[group]))
+
+    list(Grouping(groups, scoring, np.empty((0, 2), int)).merges(0))
+    assert len(set(groups.group)) == 1
+    assert ALL_PAIRS < max(sizes) < 1.5 * ALL_PAIRS
+
+
 def test_unfamiliar_frames_are_flagged_and_hide_no_polyp(grouper):
     new = world(7, [4] * 10).without("confidence").as_boxes()
     assert not counted(grouper, new[:32]).counts.loc[0, "unfamiliar"]
