@@ -105,9 +105,9 @@ def _identified(
     own = measured(line, release.environment if release else None)
     with sync_playwright() as playwright:
         page, began = chromium(playwright).new_page(), time.perf_counter()
-        page.set_default_timeout(600_000)
+        page.set_default_timeout(120_000)
         page.goto((out / "review.html").as_uri())
-        page.keyboard.type("" if release else "benchmark\n")  # Today's page asks for a name.
+        page.keyboard.type("benchmark\n")  # It asks for a name.
         page.wait_for_function("() => [...document.images].some((own) => own.naturalWidth)")
         opening = time.perf_counter() - began
     detections = pd.read_csv(out / "counts.csv")["detections"].sum()

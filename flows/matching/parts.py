@@ -87,11 +87,14 @@ class MatcherParts:
         view, known = self.spec.view, self.cache.used
         pictures = pictures_of(frames, view)
         names, encoded, told = self.cache.missing(pictures), 0, 0
+        # Kept as they come, thousands of small arrays would fragment the threads' heaps.
+        new = np.empty((len(names), len(self.grouper.site.shift) // self.spec.views), np.float32)
         for embeddings, _ in (
             self.encoder.encode([pictures[name] for name in names]) if names else ()
         ):
-            self.cache.add(names[encoded : encoded + len(embeddings)], embeddings)
-            encoded += len(embeddings)
+            batch = slice(encoded, encoded := encoded + len(embeddings))
+            new[batch] = embeddings
+            self.cache.add(names[batch], new[batch])
             advance((done := len(frames) * encoded // len(names)) - told)
             told = done
         advance(len(frames) - told)
