@@ -12,6 +12,8 @@ from pathlib import Path
 import psutil
 
 MIV = str(Path(sys.executable).with_name("miv"))
+MOST_GIB = 12
+"""A command that takes more memory is stopped, before the machine runs out."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ def measured(line: Sequence[object], environment: Mapping[str, str] | None = Non
             with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
                 sizes = [p.memory_info().rss for p in [process, *process.children(recursive=True)]]
                 largest, total = max(largest, *sizes), max(total, sum(sizes))
+                if largest > MOST_GIB * 2**30:
+                    process.kill()
+                    process.wait()
+                    raise MemoryError(f"stopped at {MOST_GIB} GiB")
                 process.wait(0.25)
         log.seek(0)
         output = log.read()

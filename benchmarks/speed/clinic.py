@@ -67,7 +67,11 @@ def identify(folder: Path) -> list[Row]:
             share[boxes] = products * (1 - rest[boxes].cpu_seconds / ours[boxes].cpu_seconds)
         whole = _identified([MIV], tables[_FEW], scratch / f"release, {_FEW}", release)
         out = scratch / f"release, no network, {_MANY}"
-        but_network = _identified(_NO_NETWORK, tables[_MANY], out, release)
+        try:
+            seconds = _identified(_NO_NETWORK, tables[_MANY], out, release).seconds
+            but_network = f"{seconds / rest[_MANY].seconds:.1f}× as fast"
+        except MemoryError as error:
+            but_network = f"not measured: the release was {error}"
     growth, memory = ours[_MANY].seconds / ours[_FEW].seconds, ours[_MANY].all_processes_gib
     return [
         Row(
@@ -85,7 +89,7 @@ def identify(folder: Path) -> list[Row]:
         Row(
             "all but the network, at 20,000 boxes",
             "the release",
-            f"{but_network.seconds / rest[_MANY].seconds:.1f}× as fast",
+            but_network,
         ),
     ]
 
