@@ -1,5 +1,6 @@
 """A matcher's loaded components, which `Matcher` and the commands work with."""
 
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cached_property
@@ -103,8 +104,9 @@ class MatcherParts:
 
     def holds(self, frames: pd.DataFrame) -> np.ndarray:
         """Mark the rows that need not be encoded."""
-        known = self.cache.used.keys() | self.cache.earlier.keys()
-        return np.array(list(map(known.issuperset, picture_hashes(frames, self.spec.view))), bool)
+        known = ChainMap(self.cache.used, self.cache.earlier)
+        pictures = picture_hashes(frames, self.spec.view)
+        return np.array([all(name in known for name in own) for own in pictures], bool)
 
     def embed_images(self, paths: Sequence[str | Path]) -> Tensor:
         """Return the embeddings of whole images, each of which also stands in for its crop."""

@@ -51,7 +51,7 @@ def _hull(bits: bytes, shape: tuple[int, int]) -> np.ndarray | None:
 
 
 def _filtered(mask: np.ndarray, join: np.ufunc) -> np.ndarray:
-    """Erode or dilate a mask by a square. This takes a fifth of the time of SciPy's filters."""
+    """Erode or dilate a mask by a square."""
     mask = np.pad(mask, _THINNEST // 2)
     for _ in "xy":
         length = len(mask) - _THINNEST + 1
