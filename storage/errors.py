@@ -1,7 +1,10 @@
 """Errors that are shown to the user as a message, without a traceback."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _EXAMPLES = 10
 _LINES = 30
@@ -28,6 +31,16 @@ class Problem(str):
         problem = super().__new__(cls, message)
         problem.cause = cause
         return problem
+
+
+def or_fault(read: Callable[..., T], *arguments: object) -> T | InputError:
+    """Return what a call reads, or what is wrong with its file. An unreachable server raises."""
+    try:
+        return read(*arguments)
+    except UnreachableError:
+        raise
+    except InputError as error:
+        return error
 
 
 def by_cause(problems: Iterable[str]) -> list[str]:

@@ -60,7 +60,7 @@ def with_mucosa(
     with FrameReader() as reader:
         for row, frame in zip(rows, frames_of(frames.iloc[rows]), strict=True):
             taken = corners[(frames["frame_hash"] == frame.frame_hash).to_numpy()]
-            if (box := stray_box(reader.loader(frame)().size, taken, rng)) is not None:
+            if (box := stray_box(reader.read(frame).size, taken, rng)) is not None:
                 found[row] = box
     if not found:
         return examples

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from storage.errors import InputError, UnreachableError
+from storage.errors import InputError, or_fault
 from storage.files.s3 import Place, place_of
 from storage.frames.field_of_view import outline
 from storage.frames.images import SUFFIXES
@@ -178,11 +178,7 @@ def _different_views(frames: Sequence[Frame], size: Size) -> list[np.ndarray]:
     views, coarse = [], list[np.ndarray]()
     with FrameReader() as reader:
         for frame in frames:
-            try:
-                image = reader.loader(frame)()
-            except UnreachableError:
-                raise
-            except InputError:
+            if isinstance(image := or_fault(reader.read, frame), InputError):
                 continue  # The frame that is shown reports its own faults.
             own = np.asarray(image.resize((16, 16), Image.Resampling.BOX), float).ravel()
             if image.size == size and not any(_is_same_view(own, one) for one in coarse):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from storage.errors import InputError, UnreachableError
+from storage.errors import InputError, or_fault
 from storage.files.s3 import place_of
 from storage.frames.boxes import Box
 from storage.frames.images import open_frame
@@ -67,14 +67,12 @@ class FrameReader(ExitStack):
             return self.from_video(frame)[0].copy
         return partial(open_frame, place_of(frame.path), frame_hash=frame.frame_hash)
 
+    def read(self, frame: Frame) -> Image.Image:
+        """Return a frame as upright 8-bit RGB."""
+        return self.loader(frame)()
+
 
 def is_readable(frame: Frame) -> bool:
     """Tell whether a frame is still there, and unchanged. Raise if its server is out of reach."""
-    try:
-        with FrameReader() as reader:
-            reader.loader(frame)()
-    except UnreachableError:
-        raise
-    except InputError:
-        return False
-    return True
+    with FrameReader() as reader:
+        return not isinstance(or_fault(reader.read, frame), InputError)

@@ -21,7 +21,7 @@ def thumbnail(frame: Frame, *, side: int | None = None, among: Sequence[Frame] =
     Burned-in text is also looked for `among` these other frames of the patient.
     """
     with FrameReader() as reader:
-        image = reader.loader(frame)()
+        image = reader.read(frame)
     size, boxes = image.size, [frame.box] if frame.box else []
     image = masked(without_text(image, boxes, fixed_text(frame, size, among)))
     image.thumbnail((side, side) if side else size)

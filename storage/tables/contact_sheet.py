@@ -38,7 +38,7 @@ def write_contact_sheet(frames: pd.DataFrame, path: Path) -> None:
     tiles, samples = [], {who: sample_of(list(map(Frame, paths))) for who, paths in patients}
     with FrameReader() as reader:
         for *key, file in shown.itertuples(index=False):
-            image = reader.loader(frame := Frame(file, number=key[-1]))()
+            image = reader.read(frame := Frame(file, number=key[-1]))
             text = fixed_text(frame, image.size, samples[key[0]])
             tiles.append((_outlined(image, text), " / ".join(filter(None, map(str, key)))))
     write_tiles(tiles, path, columns=_COLUMNS, side=_SIDE)

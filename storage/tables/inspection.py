@@ -3,12 +3,12 @@
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, groupby
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from storage.errors import InputError, UnreachableError
+from storage.errors import InputError, or_fault
 from storage.files.s3 import place_of
 from storage.frames.blank import is_blank
 from storage.frames.boxes import Box
@@ -16,8 +16,6 @@ from storage.frames.images import open_frame, read_header
 from storage.frames.sketches import sketch_of
 from storage.frames.sources import Frame, FrameReader
 from storage.frames.video import Video, is_video
-
-T = TypeVar("T")
 
 _THREADS = 4
 _LEAST_STRETCH = 64  # Frames of a video. For fewer, a decoder of their own does not pay.
@@ -49,11 +47,11 @@ def inspect_frames(
     def inspect(stretch: list[Frame], reader: FrameReader) -> list[Inspected | InputError]:
         if is_video(path := stretch[0].path):
             with indexing:  # So threads that share a video index it once.
-                video = _or_fault(Video.open, place_of(path))
+                video = or_fault(Video.open, place_of(path))
             if isinstance(video, InputError):
                 return [video] * len(stretch)
         with reader:
-            return [_or_fault(_inspect, reader, own, boxes[own.place], known) for own in stretch]
+            return [or_fault(_inspect, reader, own, boxes[own.place], known) for own in stretch]
 
     stretches = list(_stretches(places := sorted(boxes)))
     with ThreadPoolExecutor(_THREADS) as pool:
@@ -68,15 +66,6 @@ def _stretches(places: list[tuple[str, int]]) -> Iterator[list[Frame]]:
         frames = [Frame(path, number=number) for _, number in own]
         size = max(_LEAST_STRETCH, math.ceil(len(frames) / _THREADS))
         yield from (frames[start : start + size] for start in range(0, len(frames), size))
-
-
-def _or_fault(read: Callable[..., T], *arguments: object) -> T | InputError:
-    try:
-        return read(*arguments)
-    except UnreachableError:
-        raise  # The frames are not at fault, and must not be skipped as unreadable.
-    except InputError as error:
-        return error
 
 
 def _inspect(

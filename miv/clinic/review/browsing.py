@@ -158,7 +158,7 @@ def _opened(named: NamedRecording) -> VideoRecording | FolderRecording:
     recording = open_recording(place_of(named.path))
     try:
         with FrameReader() as reader:
-            reader.loader(Frame(*named.witness))()
+            reader.read(Frame(*named.witness))
     except UnreachableError:
         raise
     except InputError:

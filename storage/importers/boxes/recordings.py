@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from storage.errors import InputError, UnreachableError
+from storage.errors import InputError, or_fault
 from storage.files.s3 import P, Place
 from storage.frames.decoding.index import Playback
 from storage.frames.images import SUFFIXES, is_image, open_frame
@@ -60,16 +60,9 @@ class VideoRecording:
 
     def unreadable(self, numbers: Collection[int]) -> set[int]:
         """Return those of the frames that damage has spoilt."""
-        spoilt = set()
         with self.video.reader() as reader:
-            for number in [] if self.playback.is_intact else sorted(numbers):
-                try:
-                    reader.read(number)
-                except UnreachableError:
-                    raise
-                except InputError:
-                    spoilt.add(number)
-        return spoilt
+            doubtful = [] if self.playback.is_intact else sorted(numbers)
+            return {own for own in doubtful if isinstance(or_fault(reader.read, own), InputError)}
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def write_sheet(boxes: list[PlacedBox], path: Path) -> None:
         for at in _surest(boxes):
             own = [label for frame, label in boxes if frame == boxes[at].frame]
             frame = Frame(str(boxes[at].frame.path), number=boxes[at].frame.number)
-            image, corners = reader.loader(frame)(), [label.box for label in own]
+            image, corners = reader.read(frame), [label.box for label in own]
             image = without_text(image, corners, fixed_text(frame, image.size))
             scale = _SIDE / max(image.size)
             image = ImageOps.contain(image, (_SIDE, _SIDE))

@@ -26,7 +26,7 @@ def query_frame(picture: Any, frame: Any, box: Any, *, view: str) -> Frame:
         raise InputError("This set encodes whole frames, and no boxes. Leave `box` out.")
     found = Frame(path, number=number or 0)
     with FrameReader() as reader:
-        size = reader.loader(found)().size
+        size = reader.read(found).size
     if box is None:
         return found
     corners = _numbers(box)
