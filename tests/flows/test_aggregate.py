@@ -7,7 +7,7 @@ import pytest
 from pypdf import PdfReader
 
 from flows.config.files import load_config
-from flows.steps.study.aggregation import _repeats
+from flows.steps.study.aggregation import _unchanged
 from miv.verification.report.page import published_results, published_rows
 from tests.flows.reports import Study, rows_of
 
@@ -99,10 +99,10 @@ def test_a_study_whose_settings_were_edited_wrongly_gets_a_message(
     assert message in miv("compare", file.parent, "--out", tmp_path / "out", status=2)
 
 
-@pytest.mark.parametrize(("adapted", "repeats"), [("a", {"dinov2_adapted": "dinov2"}), ("b", {})])
-def test_a_pretraining_that_kept_its_start_is_not_listed_beside_it(adapted, repeats):
+@pytest.mark.parametrize(("adapted", "same"), [("a", {"dinov2_adapted": "dinov2"}), ("b", {})])
+def test_a_pretraining_that_kept_its_start_is_not_listed_beside_it(adapted, same):
     record = SimpleNamespace(versions={"dinov2": "a", "dinov2_adapted": adapted})
-    assert _repeats(record, load_config("best", None)) == repeats
+    assert _unchanged(record, load_config("best", None)) == same
 
 
 def test_only_the_papers_rows_that_a_study_has_are_shown():

@@ -81,8 +81,8 @@ def _write_study(
     from miv.verification.results.predictions import read_test_predictions, write_predictions
 
     config = Config.model_validate(record.settings)
-    repeats = _repeats(record, config)
-    versions = {n: made for n, made in record.versions.items() if n not in repeats}
+    unchanged = _unchanged(record, config)
+    versions = {n: made for n, made in record.versions.items() if n not in unchanged}
     sets = {n: FeatureSet(workspace.store / n / made) for n, made in versions.items()}
     results = _gather(workspace, record, config, sets)
     model = results.headline
@@ -132,7 +132,7 @@ def _write_study(
         "/".join(Path(record.cohort).parts[-2:]),
         {features: s.provenance | {"version": s.version} for features, s in sets.items()},
         _pretrainings(workspace, sets),
-        repeats,
+        unchanged,
         _in_paper(config),
         record.unreadable,
     )
@@ -166,7 +166,7 @@ def _in_paper(config: Config) -> dict[str, str]:
     }
 
 
-def _repeats(record: StudyRecord, config: Config) -> dict[str, str]:
+def _unchanged(record: StudyRecord, config: Config) -> dict[str, str]:
     """Map each feature set whose pretraining kept its start to the set that is that start."""
     plain = {record.versions[own.name]: own.name for own in config.features if not own.simclr}
     trained = {own.name: record.versions[own.name] for own in config.features if own.simclr}

@@ -30,7 +30,7 @@ class Provenance:
     """Each set's record in the store, with its `version`."""
     pretrainings: Mapping[str, Mapping[str, Any]]
     """The losses of each SimCLR set's run."""
-    repeats: Mapping[str, str]
+    unchanged: Mapping[str, str]
     """The sets that have no rows, since SimCLR kept their start, and the set that each equals."""
     in_paper: Mapping[str, str]
     """The paper's name for each feature set whose network it also used."""
