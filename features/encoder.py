@@ -68,12 +68,16 @@ class Encoder:
 
     @property
     def runs_graphs(self) -> bool:
-        """Whether every network runs in OpenVINO."""
-        return all(isinstance(stages[0], CompiledGraph) for stages in self._networks)
+        """Whether any network runs in OpenVINO."""
+        return any(isinstance(stages[0], CompiledGraph) for stages in self._networks)
 
     @torch.inference_mode()
     def embed(self, pixels: Tensor) -> Tensor:
-        """Map pixels (image, 3, size, size), in uint8 on the device, to (image, width)."""
+        """Map a batch (image, 3, size, size), in uint8 on the device, to (image, width)."""
+        count = len(pixels)
+        # A graph takes one shape. Filled up first, a short batch is also rounded as a full one is.
+        if self.runs_graphs:
+            pixels = pixels[torch.arange(self._batch_size) % count]
         shown, turns = as_shown(pixels, self.spec) / 255, self.spec.turns
         if self.spec.upright:
             shown = upright(shown)
@@ -81,7 +85,7 @@ class Encoder:
             shown = turned(shown, turns).contiguous(memory_format=torch.channels_last)
         with exact_float32(self.device, self.spec.precision):
             outputs = [_through(stages, shown) for stages in self._networks]
-        return torch.cat(outputs, dim=1).unflatten(0, (turns, -1)).mean(0)
+        return torch.cat(outputs, dim=1).unflatten(0, (turns, -1)).mean(0)[:count]
 
     def encode(
         self, frames: Sequence[Frame], retouch: Retouch | None = None

@@ -66,18 +66,12 @@ class CompiledGraph:
             "ENABLE_CPU_PINNING": False,
         }
         self._model = core.compile_model(model, "CPU", settings)
-        self._shape = tuple(self._model.input().shape)
 
-    def __call__(self, values: Tensor) -> Tensor:
-        """Map a batch of any length. A short one is padded."""
+    def __call__(self, batch: Tensor) -> Tensor:
         if not hasattr(self._requests, "own"):
             self._requests.own = self._model.create_infer_request()
-        batch, outputs = np.zeros(self._shape, np.float32), []
-        for part in values.split(len(batch)):
-            batch[: len(part)] = part.numpy()
-            output = self._requests.own.infer(batch, share_inputs=True)[0]
-            outputs.append(torch.from_numpy(output[: len(part)]))
-        return torch.cat(outputs)
+        values = batch.contiguous().numpy()
+        return torch.from_numpy(self._requests.own.infer(values, share_inputs=True)[0])
 
 
 def graphs_of(
@@ -113,11 +107,11 @@ def _traced(modules: Sequence[nn.Module], example: Tensor) -> list[Graph]:
     graphs = []
     for module in modules:
         graphs.append(Graph.of(module, example))
-        other = example[:1].flip(-1)
+        other = example.flip(-1)
         found, expected = CompiledGraph(graphs[-1], "float32", 1)(other), module(other)
         if not (found - expected).norm() <= 1e-3 * expected.norm():
             raise ValueError("its graph gives other values")
-        example = expected.expand(len(example), *expected.shape[1:]).contiguous()
+        example = expected.contiguous()
     return graphs
 
 
