@@ -75,8 +75,8 @@ class Encoder:
     def embed(self, pixels: Tensor) -> Tensor:
         """Map a batch (image, 3, size, size), in uint8 on the device, to (image, width)."""
         count = len(pixels)
-        # A graph takes one shape. Filled up first, a short batch is also rounded as a full one is.
-        if self.runs_graphs:
+        # A graph takes one shape. Rounding also varies with the shape, and bfloat16 amplifies that.
+        if self.runs_graphs or (pixels.is_cpu and self.spec.precision != "float32"):
             pixels = pixels[torch.arange(self._batch_size) % count]
         shown, turns = as_shown(pixels, self.spec) / 255, self.spec.turns
         if self.spec.upright:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import affine_grid, grid_sample
+from torch.nn.functional import affine_grid, grid_sample, normalize
 
 from features.settings import EncoderSpec
 from storage.frames.boxes import crop_around, fitted_box
@@ -106,8 +106,9 @@ def upright(pixels: Tensor) -> Tensor:
     A picture then looks the same however the capsule has rolled. pixels: (image, 3, y, x)
     """
     offsets, grey = torch.linspace(-1, 1, pixels.shape[-1], device=pixels.device), pixels.mean(1)
-    angle = torch.atan2(grey.sum(2) @ offsets, grey.sum(1) @ offsets)
-    cos, sin, zero = angle.cos(), angle.sin(), torch.zeros_like(angle)
+    # With `@` or trigonometry, the rounding would depend on a picture's place in the batch.
+    centre = (torch.stack([grey.sum(1), grey.sum(2)], dim=1) * offsets).sum(2)
+    (cos, sin), zero = normalize(centre).T, pixels.new_zeros(len(pixels))
     matrices = torch.stack([cos, -sin, zero, sin, cos, zero], dim=1).view(-1, 2, 3)
     grid = affine_grid(matrices, list(pixels.shape), align_corners=False)
     return grid_sample(pixels, grid, align_corners=False)

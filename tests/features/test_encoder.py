@@ -99,6 +99,11 @@ def test_four_turns_make_a_quarter_turn_count_for_nothing(checkpoint, frames, tm
     )
 
 
+def test_a_picture_is_turned_upright_alike_at_any_place_in_its_batch():
+    batch = torch.rand(57, 3, 42, 42, generator=torch.Generator().manual_seed(0))
+    assert torch.equal(pixels.upright(batch.flip(0)).flip(0), pixels.upright(batch))
+
+
 def test_turning_upright_takes_most_of_any_roll_out(checkpoint, frames, tmp_path):
     image = Image.open(frames[0].path)
     pair = as_frames(tmp_path, image, image.rotate(125, Image.Resampling.BICUBIC))
