@@ -7,14 +7,15 @@ as soon as it is encoded, so that a killed run loses only what it was working on
 import base64
 import json
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import get_args
 
 import numpy as np
 
+from features.settings import EncoderSpec, Precision
 from storage.errors import InputError
 from storage.files.access import make_file
 from storage.files.identity import fingerprint
@@ -30,8 +31,7 @@ _FLOAT = "<f4"
 class EmbeddingCache:
     """One encoder's embeddings, by the hash of their frame or crop."""
 
-    encoder: Mapping[str, Any]
-    """The encoder's record."""
+    encoder: EncoderSpec
     earlier: dict[str, np.ndarray] = field(default_factory=dict)
     used: dict[str, np.ndarray] = field(default_factory=dict)
     """Those of this run's input."""
@@ -50,7 +50,9 @@ class EmbeddingCache:
         self._take(map(_saved_in, cases))
 
     def _take(self, saved: Iterable["_Saved"]) -> None:
-        names = encoder_names(self.encoder)
+        """Any precision will do, so that a result keeps its counts on another machine."""
+        records = (asdict(self.encoder.in_precision(own)) for own in get_args(Precision))
+        names = {name for record in records for name in encoder_names(record)}
         for encoder, embeddings in saved:
             self.earlier |= embeddings if encoder in names else {}
 
@@ -65,7 +67,7 @@ class EmbeddingCache:
         self.used |= zip(pictures, embeddings, strict=True)
         if self.part:
             make_file(self.part)
-            name = fingerprint(self.encoder)
+            name = self.encoder.fingerprint
             with self.part.open("a", encoding="ascii") as file:
                 for picture, embedding in zip(pictures, embeddings.astype(_FLOAT), strict=True):
                     values = base64.b64encode(embedding.tobytes()).decode()

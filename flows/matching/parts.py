@@ -2,7 +2,6 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 
@@ -54,7 +53,7 @@ class MatcherParts:
         spec = self.description.encoder
         precision = "float32" if rule.reads_head else supported(spec.precision, self._device)
         self.spec = spec.in_precision(precision)
-        self.cache = EmbeddingCache(asdict(self.spec.revised()))
+        self.cache = EmbeddingCache(self.spec.revised())
 
     @property
     def weights(self) -> list[Path]:

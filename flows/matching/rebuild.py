@@ -139,7 +139,7 @@ def write_built_in(
     description = Description(
         study="built-in",
         features="dinov2",
-        encoder=spec,
+        encoder=spec.in_precision("bfloat16"),  # A device that lacks it counts in float32.
         revision=REVISION,
         head=HeadSettings("whitened"),
         exemplars=_EXEMPLARS,

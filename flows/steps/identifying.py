@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
@@ -131,7 +132,7 @@ def _store_embeddings(
     values = parts.embed(rows).cpu().numpy()
     matcher = None if parts.files.folder == BUILT_IN else parts.files.folder
     with scratch_folder(result.folder) as draft:
-        write_embeddings(draft, rows, values, parts.cache.encoder, matcher=matcher)
+        write_embeddings(draft, rows, values, asdict(parts.cache.encoder), matcher=matcher)
         make_folder(folder := result.folder_of(flags.heading))
         (draft / EMBEDDINGS_FILE).replace(folder / EMBEDDINGS_FILE)
 

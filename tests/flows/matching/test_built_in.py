@@ -1,5 +1,6 @@
 """The built-in matcher, with real weights and default settings."""
 
+import shutil
 import socket
 from dataclasses import replace
 
@@ -112,6 +113,32 @@ def test_a_false_alarms_repeats_are_encoded_only_when_needed_and_within_reach(mi
     miv("apply-review", tmp_path / "signed.json", "--result", result)
     options = {"detections": False, "skip_unreadable": False, "exact_ids": False}
     assert read_lessons([result], parts, **options)["frame"].tolist() == [0, 1, 2, 3]
+
+
+def test_a_pictures_embedding_is_the_same_in_any_batch(matcher, tmp_path):
+    """bfloat16 would turn a difference in the last bit into one that can change a count."""
+    write_boxes(tmp_path, polyps_per_patient=[2])
+    paths, embed = sorted(tmp_path.rglob("*.jpg"))[:8], matcher._parts.embed_images
+    together = embed(paths).numpy()
+    np.testing.assert_array_equal([embed([path])[0] for path in paths], together)
+    np.testing.assert_array_equal(embed(paths[::-1]), together[::-1])
+
+
+def test_a_machine_with_another_precision_counts_an_archived_examination_alike(
+    miv, tmp_path, monkeypatch
+):
+    table = write_boxes(tmp_path / "frames", polyps_per_patient=[2], alarms=1)
+    miv("identify", table, "--out", result := tmp_path / "result")
+    shutil.rmtree(table.parent)
+    (case,) = Result.open(result).cases()
+    for precision in ("float32", "bfloat16"):
+        monkeypatch.setattr("flows.matching.parts.supported", lambda *_, own=precision: own)
+        parts = MatcherParts(None, "cpu")
+        parts.cache.take_over([case.folder])
+        again = parts.count(case.flags(), 0.02, ReferralRule())
+        assert again.pairs["probability"].tolist() == pytest.approx(
+            case.proposal().pairs["probability"].tolist(), abs=1e-6
+        )
 
 
 def test_it_is_small_and_has_seen_only_the_frames_that_its_card_credits(shared):
