@@ -79,7 +79,10 @@ class LocalPool:
 def _local_cluster(workers: int, *, gpu: bool) -> Iterator[distributed.LocalCluster]:
     settings = {
         **{f"{_WORKER_VARIABLES}.{name}": value for name, value in KEEP_MEMORY.items()},
+        # Dask watches itself for a dashboard. At its own pace, that takes a tenth of a core.
         "distributed.worker.profile.enabled": False,
+        "distributed.admin.tick.interval": "1s",
+        "distributed.admin.system-monitor.interval": "60s",
         **NO_PAGES,
     }
     with (
