@@ -60,6 +60,8 @@ class Service:
     total: int = 0
     workers: dict[int, float] = field(default_factory=dict)
     """The CPU-seconds of each Dask worker's busiest thread, which is the one that runs tasks."""
+    working: list[float] = field(default_factory=list)
+    """The moments at which a worker was seen."""
 
     def run(self, flow: str, *, until: Callable[[], bool] = lambda: False, **given: object) -> None:
         """Run a deployment to its end, or leave it running once `until` holds."""
@@ -68,7 +70,7 @@ class Service:
         with subprocess.Popen(line, env=self.environment, stdout=subprocess.DEVNULL) as watching:
             while watching.poll() is None and not until():
                 self._measure()
-                time.sleep(1)
+                time.sleep(2)
             if watching.returncode:
                 raise SystemExit(f"The flow {flow} failed. See serve.log.")
             watching.kill()
@@ -78,11 +80,14 @@ class Service:
 
     def _measure(self) -> None:
         with suppress(psutil.NoSuchProcess):
-            sizes = [own.memory_info().rss for own in self.family()]
+            family = self.family()
+            sizes = [own.memory_info().rss for own in family]
             self.largest, self.total = max(self.largest, *sizes), max(self.total, sum(sizes))
-            for own in self.family():
-                if "--multiprocessing-fork" in own.cmdline() and not own.children():
-                    self.workers[own.pid] = max(t.user_time + t.system_time for t in own.threads())
+            for own in family[1:]:  # The run is the service's child, and the workers are the run's.
+                if "--multiprocessing-fork" in own.cmdline() and own.ppid() != self.process.pid:
+                    busiest = max(thread.user_time + thread.system_time for thread in own.threads())
+                    self.workers[own.pid] = max(self.workers.get(own.pid, 0), busiest)
+                    self.working.append(time.perf_counter())
 
 
 @contextmanager
@@ -131,14 +136,16 @@ def main(folder: Path, epochs: int | None) -> None:
     with _served(workspace) as second:
         second.run("train", **study)
         seconds, services = time.perf_counter() - began, (first, second)
-        in_tasks = sum(sum(own.workers.values()) for own in services) / usable_cores() / seconds
+        in_tasks = sum(sum(own.workers.values()) for own in services) / usable_cores()
+        working = sum(np.ptp(own.working) for own in services)
         losses = [load_scores(workspace, key).val_loss for key in saved()]
         length, least = (np.mean([of(own) for own in losses]) for of in (len, min))
         print(
             f"{len(losses):,} fits: {seconds:.0f} s; {length:.1f} epochs, to a loss of {least:.2f}"
         )
         print(f"fitted twice: {len(before.items() - saved().items())}")
-        print(f"orchestration, with both starts and all idle time: {1 - in_tasks:.1%}")
+        print(f"orchestration and idle time, while workers are up: {1 - in_tasks / working:.1%}")
+        print(f"the same with both starts of the service: {1 - in_tasks / seconds:.1%}")
         _print_memory(*services)
         report, began = Service(second.process, second.environment), time.perf_counter()
         report.run("aggregate", name="paper")
