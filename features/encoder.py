@@ -77,7 +77,7 @@ class Encoder:
         count = len(pixels)
         # A graph takes one shape. Rounding also varies with the shape, and bfloat16 amplifies that.
         if self.runs_graphs or (pixels.is_cpu and self.spec.precision != "float32"):
-            pixels = pixels[torch.arange(self._batch_size) % count]
+            pixels = pixels[torch.arange(max(count, self._batch_size)) % count]
         shown, turns = as_shown(pixels, self.spec) / 255, self.spec.turns
         if self.spec.upright:
             shown = upright(shown)

@@ -108,6 +108,7 @@ def upright(pixels: Tensor) -> Tensor:
     offsets, grey = torch.linspace(-1, 1, pixels.shape[-1], device=pixels.device), pixels.mean(1)
     # With `@` or trigonometry, the rounding would depend on a picture's place in the batch.
     centre = (torch.stack([grey.sum(1), grey.sum(2)], dim=1) * offsets).sum(2)
+    centre += 1e-6  # A flat picture needs some direction too.
     (cos, sin), zero = normalize(centre).T, pixels.new_zeros(len(pixels))
     matrices = torch.stack([cos, -sin, zero, sin, cos, zero], dim=1).view(-1, 2, 3)
     grid = affine_grid(matrices, list(pixels.shape), align_corners=False)

@@ -49,7 +49,7 @@ class MatcherParts:
         self.head = load_head(self.description.head, self.files.head(), self._device)
         site = Site.from_arrays(self.files.site(), self._device)
         self.grouper = Grouper(site, rule, self.head if rule.reads_head else None)
-        # A head's logit hangs on single frames, so it gets the same arithmetic on every machine.
+        # A head's logit hangs on single frames, so they are encoded in float32 on every machine.
         spec = self.description.encoder
         precision = "float32" if rule.reads_head else supported(spec.precision, self._device)
         self.spec = spec.in_precision(precision)

@@ -104,6 +104,11 @@ def test_a_picture_is_turned_upright_alike_at_any_place_in_its_batch():
     assert torch.equal(pixels.upright(batch.flip(0)).flip(0), pixels.upright(batch))
 
 
+def test_a_picture_with_no_brighter_side_is_only_turned():
+    (dot := torch.zeros(1, 3, 5, 5))[..., 2, 2] = 1
+    assert pixels.upright(dot)[0, 0, 0, 0] == 0
+
+
 def test_turning_upright_takes_most_of_any_roll_out(checkpoint, frames, tmp_path):
     image = Image.open(frames[0].path)
     pair = as_frames(tmp_path, image, image.rotate(125, Image.Resampling.BICUBIC))

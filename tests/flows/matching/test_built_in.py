@@ -115,10 +115,10 @@ def test_a_false_alarms_repeats_are_encoded_only_when_needed_and_within_reach(mi
     assert read_lessons([result], parts, **options)["frame"].tolist() == [0, 1, 2, 3]
 
 
-def test_a_pictures_embedding_is_the_same_in_any_batch(matcher, tmp_path):
+def test_a_pictures_embedding_is_the_same_in_any_batch_on_a_cpu(tmp_path):
     """bfloat16 would turn a difference in the last bit into one that can change a count."""
     write_boxes(tmp_path, polyps_per_patient=[2])
-    paths, embed = sorted(tmp_path.rglob("*.jpg"))[:8], matcher._parts.embed_images
+    paths, embed = sorted(tmp_path.rglob("*.jpg"))[:8], MatcherParts(None, "cpu").embed_images
     together = embed(paths).numpy()
     np.testing.assert_array_equal([embed([path])[0] for path in paths], together)
     np.testing.assert_array_equal(embed(paths[::-1]), together[::-1])
