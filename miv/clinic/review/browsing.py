@@ -15,7 +15,7 @@ from storage.errors import InputError, UnreachableError
 from storage.files.s3 import place_of
 from storage.frames.boxes import CORNERS, Box, fitted_box
 from storage.frames.images import open_frame, read_header
-from storage.frames.sources import Frame, FrameReader
+from storage.frames.sources import Frame, FrameReader, is_readable
 from storage.frames.video import is_video
 from storage.importers.boxes.recordings import FolderRecording, VideoRecording, open_recording
 from storage.tables.columns import (
@@ -156,15 +156,8 @@ def open_reels(own: Examination, recordings: Sequence[NamedRecording]) -> list[R
 
 def _opened(named: NamedRecording) -> VideoRecording | FolderRecording:
     recording = open_recording(place_of(named.path))
-    try:
-        with FrameReader() as reader:
-            reader.read(Frame(*named.witness))
-    except UnreachableError:
-        raise
-    except InputError:
-        raise InputError(
-            f"{named.path} is not the recording that was counted. Put that one back."
-        ) from None
+    if not is_readable(Frame(*named.witness)):
+        raise InputError(f"{named.path} is not the recording that was counted. Put that one back.")
     return recording
 
 
