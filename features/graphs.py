@@ -39,8 +39,14 @@ class Graph(NamedTuple):
     def of(cls, network: nn.Module, example: Tensor) -> "Graph":
         """Trace a network on an example batch. Raises whatever torch or OpenVINO raise."""
         runtime = openvino()
+        from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
+
         with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as folder:
-            model = runtime.convert_model(network, example_input=example, input=list(example.shape))
+            # `_traced` checks the graph. Torch's own check would take longer than the tracing.
+            traced = TorchScriptPythonDecoder(
+                network, example_input=example, trace_kwargs={"check_trace": False}
+            )
+            model = runtime.convert_model(traced, example_input=example, input=list(example.shape))
             model.set_friendly_name("network")
             for number, operation in enumerate(model.get_ordered_ops()):
                 operation.set_friendly_name(str(number))  # The given names differ from run to run.
