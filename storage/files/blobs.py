@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet as pq
 
 from storage.errors import DamagedError
 from storage.files.atomic import write_file
@@ -35,7 +36,9 @@ class Blobs:
         return self.put(table.to_parquet(), ".parquet")
 
     def get_table(self, name: str) -> pd.DataFrame:
-        return pd.read_parquet(io.BytesIO(self.get(name)))
+        # For tables this small, `pd.read_parquet` and its threads take twice as long.
+        with pq.ParquetFile(io.BytesIO(self.get(name))) as file:
+            return file.read(use_threads=False).to_pandas(use_threads=False)
 
 
 def _hash(content: bytes) -> str:
