@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -40,6 +41,10 @@ def pytest_collection_modifyitems(items):
         shares = "cluster" in item.fixturenames and folder not in _OWN_LANES
         item.add_marker(pytest.mark.xdist_group("studies" if shares else folder))
     items.sort(key=lambda item: item.get_closest_marker("xdist_group").args[0] != "studies")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The imported modules stay, so no collection need walk through them.
 
 
 def need(present, reason):

@@ -10,7 +10,9 @@ import distributed
 import pandas as pd
 import pytest
 import yaml
+from huggingface_hub.constants import HF_HUB_CACHE
 
+from features.encoder import Encoder
 from flows.cli.main import main
 from flows.runtime.progress import terminal
 from flows.runtime.workers.local import COLLECT_RARELY
@@ -31,6 +33,23 @@ SETTINGS = {
     "training": {"epochs": 3, "rate": 1e-3},
     "simclr": {"keep": "loss", "epochs": 2, "warmup_epochs": 1, "batch_size": 16},
 }
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _built_in_encoder():
+    """Every study is compared with the built-in matcher, so its encoder is loaded only once."""
+    loaded = {}
+
+    def encoder(spec, files, device, *, cache):
+        if not files[0].is_relative_to(HF_HUB_CACHE):
+            return Encoder(spec, files, device, cache=cache)
+        if (key := (spec, device, cache)) not in loaded:
+            loaded[key] = Encoder(spec, files, device, cache=cache)
+        return loaded[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("flows.matching.parts.Encoder", encoder)
+        yield
 
 
 @pytest.fixture(scope="session")

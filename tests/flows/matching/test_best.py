@@ -31,6 +31,7 @@ def best(new_site, services):
     site.settings = {
         "features": [features | {"image_size": 42}],
         "splits": {"folds": 2},
+        "counting": {"recordings": 120},
     }
     site.matcher = study(site.manifest, "best", site.settings, site.workspace) / "matcher"
     return site

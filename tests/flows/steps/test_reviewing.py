@@ -10,12 +10,13 @@ from typer.testing import CliRunner
 
 from flows.cli.main import app
 from flows.steps.reviewing import apply_review
+from miv.clinic.cases.result import Result
 from miv.clinic.findings.readings import Work
 from storage.errors import InputError
 from storage.files.identity import hash_file
 from storage.tables.frame_table import read_cohort
 from tests.disk import texts
-from tests.miv.clinic.review.made import SIGNED_AT, draw_frames, make_result
+from tests.miv.clinic.review.made import SIGNED_AT, Made, draw_frames, make_result
 
 GROUPS = {"p": [["a", "b"], ["c"]], "q": [["a"]], "r": [["a"]]}
 
@@ -26,9 +27,19 @@ def make(tmp_path):
     return lambda groups=GROUPS, **more: make_result(tmp_path / "result", paths, groups, **more)
 
 
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    """A folder of frames, with the result that `made` copies."""
+    folder = tmp_path_factory.mktemp("original")
+    make_result(folder / "result", draw_frames(folder), GROUPS)
+    return folder
+
+
 @pytest.fixture
-def made(make):
-    return make()
+def made(original, tmp_path):
+    draw_frames(original)  # A test may have archived them.
+    folder = shutil.copytree(original / "result", tmp_path / "result")
+    return Made(folder, Result(folder))
 
 
 def first_format(made, **patients):
@@ -316,8 +327,8 @@ def test_a_changed_finding_is_announced_and_the_earlier_one_is_kept(made):
     assert kept["works"][1]["reading"]["polyps"][0]["size_mm"] == "4"
 
 
-def archive_frames(made):
-    for frame in made.folder.parent.glob("*.png"):
+def archive_frames(folder):
+    for frame in folder.glob("*.png"):
         frame.unlink()
 
 
@@ -335,10 +346,10 @@ def test_a_second_apply_keeps_the_users_printouts_and_every_finding_that_it_repl
 
 
 @pytest.mark.parametrize("is_listed", [True, False])
-def test_signed_findings_keep_their_pictures_when_the_frames_are_gone(made, is_listed):
+def test_signed_findings_keep_their_pictures_when_the_frames_are_gone(made, original, is_listed):
     made.apply(made.decisions("A", made.reading("p", [["a"], ["c"]])))
     signed = texts(made.out / "findings")
-    archive_frames(made)
+    archive_frames(original)
     if not is_listed:  # As a release left it, which also spelled some ids otherwise.
         (made.out / "contents.json").unlink()
         for name in ("pdf", "fhir"):
@@ -353,28 +364,28 @@ def test_signed_findings_keep_their_pictures_when_the_frames_are_gone(made, is_l
     ]
 
 
-def test_an_amendment_has_the_pictures_of_the_version_before(made):
+def test_an_amendment_has_the_pictures_of_the_version_before(made, original):
     made.apply(made.decisions("A", made.reading("q", sizes=["4"])))
-    archive_frames(made)
+    archive_frames(original)
     reviewed = made.apply(made.decisions("A", made.reading("q", sizes=["9"])))
     assert "data:image/" in (made.out / "findings/002-q.html").read_text()
     assert not [warning for warning in reviewed.warnings if "pictures" in warning]
 
 
-def test_a_finding_gets_the_pictures_that_it_lacked_once_the_frames_are_back(made):
-    archive_frames(made)
+def test_a_finding_gets_the_pictures_that_it_lacked_once_the_frames_are_back(made, original):
+    archive_frames(original)
     made.apply(decisions := made.decisions("A", made.reading("q")))
     assert "data:image/" not in (made.out / "findings/002-q.html").read_text()
-    draw_frames(made.folder.parent)
+    draw_frames(original)
     made.apply(decisions)
     assert "data:image/" in (made.out / "findings/002-q.html").read_text()
 
 
-def test_open_disputes_keep_their_pictures_when_the_frames_are_gone(made):
+def test_open_disputes_keep_their_pictures_when_the_frames_are_gone(made, original):
     files = made.decisions("A", made.reading("q")), made.decisions("B", made.reading("q", []))
     made.apply(*files)
     before = contents(made.out)
-    archive_frames(made)
+    archive_frames(original)
     made.apply(*files)
     assert contents(made.out) == before
 
